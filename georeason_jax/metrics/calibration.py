@@ -1,0 +1,42 @@
+"""Whether predicted probabilities match how often things happen."""
+
+from typing import NamedTuple
+
+import chex
+import numpy as np
+from numpy.typing import ArrayLike
+
+from georeason_jax.core.errors import InputError
+
+
+class Reliability(NamedTuple):
+    """For each bin, lowest first: the mean prediction, the observed share and the cases in it."""
+
+    predicted: np.ndarray
+    observed: np.ndarray
+    counts: np.ndarray
+
+
+def reliability(probabilities: ArrayLike, outcomes: ArrayLike, bins: int = 10) -> Reliability:
+    """The points of a reliability plot, from `(n,)` probabilities and `(n,)` binary outcomes.
+
+    Bins have equal counts, except that equal probabilities share a bin, so the order of the cases
+    does not matter. Empty bins are left out.
+    """
+    probabilities, outcomes = np.asarray(probabilities, float), np.asarray(outcomes, float)
+    chex.assert_shape([probabilities, outcomes], (probabilities.size,))
+    if bins < 1 or not np.isfinite(probabilities).all():
+        raise InputError("calibration needs finite probabilities and at least one bin")
+    ranks = np.searchsorted(np.sort(probabilities), probabilities)
+    _, index, counts = np.unique(
+        ranks * bins // max(len(ranks), 1), return_inverse=True, return_counts=True
+    )
+    return Reliability(
+        np.bincount(index, probabilities) / counts, np.bincount(index, outcomes) / counts, counts
+    )
+
+
+def calibration_error(probabilities: ArrayLike, outcomes: ArrayLike, bins: int = 10) -> float:
+    """The expected calibration error over `reliability`'s bins; NaN with no cases."""
+    predicted, observed, counts = reliability(probabilities, outcomes, bins)
+    return float(np.average(abs(predicted - observed), weights=counts)) if len(counts) else np.nan
