@@ -88,7 +88,10 @@ def _extend(state: _Krylov, image: Array) -> _Krylov:
     overlaps = matmul(basis, image)
     projected = put(put(state.projected, overlaps, axis=1), overlaps.T, axis=0)
 
-    values, mixes, norm = _ritz(projected, jnp.minimum(start + block, width), rank)
+    # The solve is cubic in its size and most runs end early, so it has a half-size form.
+    filled, half = jnp.minimum(start + block, width), max(len(basis) // 2, block)
+    solvers = (partial(_ritz, size=size, rank=rank) for size in (half, len(basis)))
+    values, mixes, norm = jax.lax.cond(filled <= half, *solvers, projected, filled)
     vectors = matmul(basis.T, mixes)
     residual = relative_residual(vectors, matmul(images.T, mixes), values, norm)
 
@@ -99,15 +102,16 @@ def _extend(state: _Krylov, image: Array) -> _Krylov:
     return _Krylov(state.passes + 1, following, basis, images, projected, best)
 
 
-def _ritz(projected: Array, filled: Array, rank: int) -> tuple[Array, Array, Array]:
+def _ritz(projected: Array, filled: Array, size: int, rank: int) -> tuple[Array, Array, Array]:
     """The top eigenvalues, their eigenvectors and the norm of the matrix's filled corner."""
-    places = jnp.arange(len(projected))
+    places = jnp.arange(size)
     # Unfilled places sink below the spectrum, or their zeros would outrank negative values.
     bound = 2 * jnp.abs(projected).sum(axis=0).max()
     sunk = jnp.where(places < filled, 0, -jnp.where(bound == 0, 1, bound))
-    values, vectors = jnp.linalg.eigh(projected + jnp.diag(sunk))
+    values, vectors = jnp.linalg.eigh(projected[:size, :size] + jnp.diag(sunk))
     values, vectors = values[::-1], vectors[:, ::-1]
-    return values[:rank], vectors[:, :rank], jnp.where(places < filled, jnp.abs(values), 0).max()
+    mixes = jnp.pad(vectors[:, :rank], [(0, len(projected) - size), (0, 0)])
+    return values[:rank], mixes, jnp.where(places < filled, jnp.abs(values), 0).max()
 
 
 def _orthonormal_block(directions: Array, basis: Array, seed: Array) -> Array:

@@ -131,7 +131,8 @@ def _fit(
 
     zeros = partial(jnp.zeros, dtype=jnp.float32)
     totals, correct_sum = data.fold(_add_sums, (zeros(2), zeros(width)))
-    centre, factors = correct_sum / totals[0], jnp.array([-alpha, 1], jnp.float32) / totals
+    centre = correct_sum / totals[0]
+    factors = jnp.array([jnp.negative(alpha), 1], jnp.float32) / totals
 
     def multiply(block: Array) -> Array:
         return data.fold(_add_product, jnp.zeros_like(block.T), block, centre, factors).T

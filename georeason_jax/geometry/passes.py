@@ -100,4 +100,4 @@ def _placed(values: ArrayLike, count: int) -> Array:
         names = sharding.mesh.axis_names
         mesh = Mesh(np.asarray(sharding.mesh.devices), names, (AxisType.Auto,) * len(names))
         values = jax.device_put(values, NamedSharding(mesh, sharding.spec))
-    return values.astype(jnp.float32)
+    return jnp.asarray(values, jnp.float32)
