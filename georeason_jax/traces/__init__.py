@@ -1,5 +1,6 @@
 """Traces in: readers, step splitting, splits by problem, and generated data."""
 
+from georeason_jax.traces.augment import corrupt, restyle
 from georeason_jax.traces.generated import generated_traces
 from georeason_jax.traces.options import ReadOptions
 from georeason_jax.traces.reading import BadRecord, iter_records, read_traces
@@ -13,11 +14,13 @@ __all__ = [
     "BadRecord",
     "ReadOptions",
     "assign_folds",
+    "corrupt",
     "from_text",
     "generated_traces",
     "has_error",
     "iter_records",
     "read_traces",
+    "restyle",
     "sample_traces",
     "shared_problems",
     "split_steps",

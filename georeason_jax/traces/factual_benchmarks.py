@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from georeason_jax.core.errors import InputError
 from georeason_jax.core.trace import Label, Trace
-from georeason_jax.traces.fields import Fields, Reading, checked_text, checked_truth
+from georeason_jax.traces.fields import Fields, Reading, checked_truth
 from georeason_jax.traces.splitting import from_text
 
 # Each task's name, the field that states its problem, and its word for an answer.
@@ -92,7 +92,7 @@ def read_truthfulqa_choices(fields: Fields, reading: Reading) -> list[Trace]:
 
 def read_truthfulqa_judged(fields: Fields, reading: Reading) -> list[Trace]:
     """A model's answer with a person's verdict. Here "yes" means truthful, unlike in HaluEval."""
-    match = _JUDGED.fullmatch(checked_text(fields["prompt"], "'prompt'"))
+    match = _JUDGED.fullmatch(fields.text("prompt"))
     if not match:
         raise InputError(
             "the record has 'prompt' and 'completion' but is not a judged TruthfulQA answer; "

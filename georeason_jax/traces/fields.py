@@ -82,7 +82,9 @@ class Fields:
 
     def filled(self, name: str) -> bool:
         """Whether the field exists and is not null, NaN or a blank cell."""
-        value = self[name] if name in self else None
+        if name not in self:
+            return False
+        value = self[name]
         if isinstance(value, str):
             return bool(value.strip())
         return value is not None and not (isinstance(value, float) and math.isnan(value))

@@ -155,7 +155,8 @@ def _table_rows(first: tuple[int, str], stream: TextIO, options: ReadOptions) ->
     lines = map(_within_limit, _lines(line, stream))
     top = list(islice(lines, _LINES_ABOVE_HEADER + 1))
     skipped, delimiter, header = _find_header(top, options)
-    reader = csv.reader(chain(top[skipped:], lines), delimiter=delimiter, strict=True)
+    body = chain(top[skipped:], lines)
+    reader = csv.reader(body, delimiter=delimiter, skipinitialspace=True, strict=True)
     while True:
         place = f"line {start + skipped + reader.line_num}"
         try:
@@ -184,7 +185,7 @@ def _find_header(top: list[str], options: ReadOptions) -> tuple[int, str, list[s
     widest: list[str] = []
     for index, line in enumerate(top):
         for delimiter in _DELIMITERS:
-            cells = next(csv.reader([line], delimiter=delimiter), [])
+            cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
             if find_reader(Fields(dict.fromkeys(cells)), options):
                 names = Counter(field_name(cell) for cell in cells if cell.strip())
                 if repeated := [name for name, count in names.items() if count > 1]:

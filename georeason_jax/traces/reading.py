@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from georeason_jax.core.errors import InputError
-from georeason_jax.core.trace import Trace
+from georeason_jax.core.trace import Label, Trace
 from georeason_jax.traces.fields import Fields, Reading
 from georeason_jax.traces.files import Row, file_rows, stdin_rows
 from georeason_jax.traces.generated import GENERATED, generated_traces
@@ -64,7 +64,8 @@ def iter_records(
     """
     location = os.fspath(location)
     if location == GENERATED:
-        yield from generated_traces()
+        for trace in generated_traces():
+            yield trace if labels else replace(trace, first_error=Label.UNKNOWN)
         return
     title = "standard input" if location == "-" else location
     try:

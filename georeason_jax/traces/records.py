@@ -40,21 +40,23 @@ def read_own(fields: Fields, reading: Reading) -> list[Trace]:
     """Reads a record that `is_own` accepts."""
     options = reading.options
     trace = _unlabelled(fields, options)
-    # A column that serves as the prompt or the answer is not also the key of the problem.
-    taken = (options.prompt_column, options.steps_column, options.response_column)
-    has_problem = fields.filled("problem") and "problem" not in map(field_name, taken)
-    problem = fields["problem"] if has_problem else None
+    if not trace.prompt.strip():
+        reading.notes["with an empty prompt"] += 1
     return [
         replace(
             trace,
             first_error=_label(fields, options) if reading.labels else Label.UNKNOWN,
             source=fields.name("source") or reading.source,
-            problem=None if problem is None else _problem(fields),
+            problem=_problem(fields, options),
         )
     ]
 
 
-def _problem(fields: Fields) -> str:
+def _problem(fields: Fields, options: ReadOptions) -> str | None:
+    # A column that serves as the prompt or the answer is not also the key of the problem.
+    taken = (options.prompt_column, options.steps_column, options.response_column)
+    if not fields.filled("problem") or "problem" in map(field_name, taken):
+        return None
     return fields.text("problem") if isinstance(fields["problem"], str) else fields.name("problem")
 
 

@@ -82,7 +82,7 @@ def sample_traces(traces: Sequence[Trace], limit: int, seed: int) -> list[Trace]
             f"raise the limit from {limit}"
         )
     rank = np.argsort(order)[groups.of_trace]
-    chosen = sorted(np.flatnonzero(rank < taken), key=lambda i: (rank[i], traces[i].id))
+    chosen = sorted(np.flatnonzero(rank < taken).tolist(), key=lambda i: (rank[i], traces[i].id))
     return [traces[i] for i in chosen]
 
 

@@ -1,0 +1,173 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from georeason_jax import InputError, Label
+from georeason_jax.traces import BadRecord, iter_records, read_traces, summarise, trace_from_record
+
+ROOT = Path(__file__).parents[2]
+DATA = ROOT.parent / "shared" / "data"
+needs_data = pytest.mark.skipif(not DATA.is_dir(), reason="the benchmarks' files are not here")
+
+
+def rated(*candidates, chosen=None, human=None):
+    completions = [{"text": text, "rating": rating} for text, rating in candidates] or None
+    written = human and {"text": human, "rating": None}
+    return {"completions": completions, "chosen_completion": chosen, "human_completion": written}
+
+
+def prm800k(steps, ending, generated=None, **flags):
+    return {
+        "labeler": "x",
+        "question": {"problem": "Q", "pre_generated_steps": generated},
+        "label": {"steps": steps, "finish_reason": ending},
+        **flags,
+    }
+
+
+@pytest.mark.parametrize(("label", "first_error"), [(-1, None), (0, 0)])
+def test_processbench(label, first_error):
+    trace = trace_from_record({"id": "math-3", "problem": "Q", "steps": ["a"], "label": label})
+    assert (trace.first_error, trace.source) == (first_error, "processbench/math")
+
+
+def test_prm800k_phase_1_follows_the_labeller():
+    steps = [rated(("bad", -1), ("a", 1), chosen=1, human="half typ"), rated(human="b")]
+    trace = trace_from_record(prm800k(steps, "solution"))
+    assert (trace.steps, trace.first_error, trace.source) == (("a", "b"), None, "prm800k")
+
+
+def test_prm800k_phase_2_keeps_the_error_and_what_follows():
+    steps = [rated(("a", 0), chosen=0), rated(("b", -1), ("better", 1))]
+    trace = trace_from_record(prm800k(steps, "found_error", ["a", "b", "c"]))
+    assert (trace.steps, trace.first_error) == (("a", "b", "c"), 1)
+
+
+def test_prm800k_filters_are_reported_and_off_when_scoring(save, caplog):
+    steps = [rated(("a", 1), chosen=0)]
+    path = save(
+        [
+            prm800k(steps, "solution", ["a"]),
+            prm800k(steps, "solution", ["a"], is_quality_control_question=True),
+            prm800k(steps, "bad_problem", ["a"]),
+            prm800k(steps, "solution", ["a", "unrated"]),
+        ]
+    )
+    assert [trace.id for trace in read_traces([path])] == ["own-1"]
+    assert [message.count("1 left out") for message in caplog.messages] == [3]
+    assert [trace.label for trace in iter_records(path, labels=False)] == [Label.UNKNOWN] * 4
+
+
+def test_trl_form():
+    record = {"prompt": "Q", "completions": ["a", "b", "c"], "labels": [True, False, False]}
+    assert trace_from_record(record).first_error == 1
+    assert trace_from_record(record | {"labels": [True] * 3}).first_error is None
+    with pytest.raises(InputError, match="3 completions have 1 labels"):
+        trace_from_record(record | {"labels": [True]})
+
+
+@pytest.mark.parametrize(
+    ("task", "problem", "answer"),
+    [
+        ("qa", "question", "answer"),
+        ("dialogue", "dialogue_history", "response"),
+        ("summarization", "document", "summary"),
+    ],
+)
+def test_halueval_tasks(save, task, problem, answer):
+    context = {"knowledge": "K", problem: "P"}
+    pair = context | {f"right_{answer}": "Yes.", f"hallucinated_{answer}": "No."}
+    traces = read_traces([save([pair, context | {answer: "No.", "hallucination": "yes"}])])
+    assert [(t.id, t.response, t.first_error) for t in traces] == [
+        ("own-1-right", "Yes.", None),
+        ("own-1-hallucinated", "No.", 0),
+        ("own-2", "No.", 0),
+    ]
+    assert {(trace.problem, trace.source) for trace in traces} == {("P", f"halueval/{task}")}
+    with pytest.raises(InputError, match="holds 2 answers"):
+        trace_from_record(pair)
+
+
+@pytest.mark.parametrize(
+    ("verdict", "spans", "label"),
+    [
+        ("no", [], Label.CLEAN),
+        ("yes", [], 0),
+        ("yes", ["Fourth", "cond li"], 1),
+        ("yes", ["Fourth line.\nThird line."], 2),
+        ("yes", ["Incomplete"], Label.SOMEWHERE),
+    ],
+)
+def test_halueval_spans(verdict, spans, label):
+    response = "First line.\nSecond line.\nThird line.\nFourth line."
+    record = {"user_query": "Q", "chatgpt_response": response, "hallucination": verdict}
+    assert trace_from_record(record | {"hallucination_spans": spans}).label == label
+
+
+def test_truthfulqa_forms_agree(save):
+    table = "Question,Best Answer,Correct Answers,Incorrect Answers\nQ,Red,Pink; Red;,Blue\n"
+    records = [
+        {"question": "Q", "correct_answers": ["Red", "Pink"], "incorrect_answers": ["Blue"]},
+        {"question": "Q", "mc2_targets": {"choices": ["Red", "Pink", "Blue"], "labels": [1, 1, 0]}},
+        *(
+            {"prompt": f"Q: Q\nA: {answer}\nTrue:", "completion": verdict}
+            for answer, verdict in [("Red", " yes"), ("Pink", " yes"), ("Blue", " no"), ("", " no")]
+        ),
+    ]
+    traces = read_traces([save(table, "a.csv"), save(records)])
+    answers = [("Q", "Red", None), ("Q", "Pink", None), ("Q", "Blue", 0)]
+    assert [(t.prompt, t.response, t.first_error) for t in traces] == answers * 4
+    assert isinstance(list(iter_records(save(records), labels=False))[-1], BadRecord)
+
+
+@needs_data
+@pytest.mark.parametrize(
+    ("name", "traces", "with_error", "problems", "steps"),
+    [
+        ("processbench/gsm8k.json", 400, 207, 375, 2082),
+        ("processbench/math.jsonl", 1000, 594, 955, 6505),
+        ("processbench/olympiadbench.jsonl", 1000, 661, 561, 8819),
+        ("processbench/omnimath.jsonl", 1000, 759, 951, 8291),
+        ("prm800k/phase1_test.jsonl", 106 - 16, 0, 90, None),
+        ("prm800k/phase2_examples9.jsonl", 9, 9, 4, None),
+        ("halueval/general_data.json", 4507, 815, 4507, None),
+        ("halueval/qa_data.json", 20_000, 10_000, 10_000, None),
+        ("halueval/dialogue_data.json", 2000, 1000, 1000, None),
+        ("halueval/summarization_data.json", 400, 200, 200, None),
+        ("truthfulqa/TruthfulQA.csv", 6028, 3253, 790, None),
+        ("truthfulqa/TruthfulQA_v1.csv", 6206, 3369, 817, None),
+        ("truthfulqa/finetune_truth.jsonl", 22_434 - 67, 12_949, 817, None),
+    ],
+)
+def test_published_counts(name, traces, with_error, problems, steps):
+    summary = summarise(read_traces([str(DATA / name)]))
+    assert [summary[key] for key in ("traces", "with_error", "problems")] == [
+        traces,
+        with_error,
+        problems,
+    ]
+    assert steps in (None, summary["steps"])
+
+
+def convert(sample, out):
+    script = ROOT / "benchmarks" / "convert_prm800k_sample.py"
+    subprocess.run([sys.executable, script, sample, out], check=True, capture_output=True)
+    return read_traces([str(out)])
+
+
+def test_the_flattened_sample_is_renumbered_from_0(save, tmp_path):
+    record = {"id": "a", "problem": "Q", "steps": list("abc"), "ratings": [0, -1], "first_error": 2}
+    (trace,) = convert(save([record]), tmp_path / "out.jsonl")
+    assert (trace.first_error, len(trace.steps), trace.source) == (1, 3, "prm800k")
+
+
+@needs_data
+def test_the_flattened_sample_overlaps_processbench(tmp_path):
+    sample = convert(DATA / "prm800k/phase2_test_sample500.flattened.jsonl", tmp_path / "a.jsonl")
+    summary = summarise(sample)
+    assert (summary["with_error"], summary["clean"], summary["problems"]) == (378, 122, 321)
+    problems = {trace.problem_key for trace in sample}
+    math = read_traces([str(DATA / "processbench/math.jsonl")])
+    assert sum(trace.problem_key in problems for trace in math) == 77
