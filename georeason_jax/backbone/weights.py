@@ -1,0 +1,146 @@
+"""Reads Hugging Face safetensors into the decoder's weights, a block at a time."""
+
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from safetensors import SafetensorError, safe_open
+
+from georeason_jax.backbone.architecture import Architecture, Unsupported
+from georeason_jax.backbone.decoder import Block, Norm
+from georeason_jax.backbone.linear import Linear, Precision, make_linear
+from georeason_jax.core.errors import InputError
+
+_LLAMA = {
+    "table": "embed_tokens",
+    "final_norm": "norm",
+    "attention_norm": "layers.{}.input_layernorm",
+    "mlp_norm": "layers.{}.post_attention_layernorm",
+    "query": "layers.{}.self_attn.q_proj",
+    "key": "layers.{}.self_attn.k_proj",
+    "value": "layers.{}.self_attn.v_proj",
+    "out": "layers.{}.self_attn.o_proj",
+    "query_norm": "layers.{}.self_attn.q_norm",
+    "key_norm": "layers.{}.self_attn.k_norm",
+    "gate": "layers.{}.mlp.gate_proj",
+    "up": "layers.{}.mlp.up_proj",
+    "down": "layers.{}.mlp.down_proj",
+}
+_GPT2 = {
+    "table": "wte",
+    "final_norm": "ln_f",
+    "attention_norm": "h.{}.ln_1",
+    "mlp_norm": "h.{}.ln_2",
+    "query": "h.{}.attn.c_attn",
+    "key": "h.{}.attn.c_attn",
+    "value": "h.{}.attn.c_attn",
+    "out": "h.{}.attn.c_proj",
+    "up": "h.{}.mlp.c_fc",
+    "down": "h.{}.mlp.c_proj",
+}
+_FUSED = ("query", "key", "value")
+
+
+class Checkpoint:
+    """The tensors of one or more safetensors files, by their names without the model's prefix."""
+
+    def __init__(self, files: Sequence[Path]) -> None:
+        if not files:
+            raise Unsupported("weights that are not safetensors")
+        self.bytes = 0
+        self._places: dict[str, tuple[Path, str]] = {}
+        for path in files:
+            try:
+                with safe_open(path, "np") as file:
+                    names = file.keys()
+            except (SafetensorError, OSError) as error:
+                raise InputError(f"cannot read {path} ({error}); download it again") from error
+            self.bytes += path.stat().st_size
+            self._places |= {re.sub(r"^(model|transformer)\.", "", n): (path, n) for n in names}
+
+    def __call__(self, name: str) -> np.ndarray:
+        if name not in self._places:
+            raise InputError(f"the checkpoint has no tensor {name!r}, which its config calls for")
+        path, full_name = self._places[name]
+        # Opened each time, so that the mapped file does not stay in the resident set.
+        with safe_open(path, "np") as file:
+            return file.get_tensor(full_name)
+
+
+class Weights:
+    """Converts tensors and splits them over the devices of `mesh` as they are read."""
+
+    def __init__(
+        self,
+        architecture: Architecture,
+        read: Callable[[str], np.ndarray],
+        precision: Precision,
+        mesh: Mesh,
+    ) -> None:
+        self._architecture, self._read = architecture, read
+        self._precision, self._mesh = precision, mesh
+        self._names = _GPT2 if architecture.rope is None else _LLAMA
+        self._blocks: dict[int, Block] = {}
+        self._tables: tuple[jax.Array, jax.Array | None] | None = None
+        self._head: tuple[Norm, Linear] | None = None
+
+    def place(self, tree: Any) -> Any:
+        """Copies host arrays to every device of this replica."""
+        return jax.device_put(tree, NamedSharding(self._mesh, PartitionSpec()))
+
+    def tables(self) -> tuple[jax.Array, jax.Array | None]:
+        """Token embeddings, and position embeddings where they are learnt."""
+        if self._tables is None:
+            learnt = self._architecture.rope is None
+            self._tables = (
+                self._split(self._read(f"{self._names['table']}.weight"), axis=1),
+                self.place(self._read("wpe.weight")) if learnt else None,
+            )
+        return self._tables
+
+    def block(self, index: int) -> Block:
+        """The weights of a block, counted from 0."""
+        if index not in self._blocks:
+            linears = ["query", "key", "value", "out", "up", "down"]
+            linears += ["gate"] * self._architecture.gated
+            norms = ["attention_norm", "mlp_norm"]
+            norms += ["query_norm", "key_norm"] * self._architecture.head_norm
+            parts: dict[str, Any] = {part: self._linear(part, index) for part in linears}
+            parts |= {part: self._norm(self._names[part].format(index)) for part in norms}
+            self._blocks[index] = Block(**parts)
+        return self._blocks[index]
+
+    def head(self) -> tuple[Norm, Linear]:
+        """The final norm and the output matrix, which is never quantised."""
+        if self._head is None:
+            name = self._names["table"] if self._architecture.tied else "lm_head"
+            precision: Precision = "float32" if self._precision == "float32" else "bfloat16"
+            matrix = self._split(self._read(f"{name}.weight"), axis=1)
+            self._head = self._norm(self._names["final_norm"]), make_linear(matrix, None, precision)
+        return self._head
+
+    def _split(self, array: np.ndarray, axis: int) -> jax.Array:
+        if array.shape[axis] % self._mesh.size:
+            return self.place(array)
+        spec = PartitionSpec(*[None] * axis, "model")
+        return jax.device_put(array, NamedSharding(self._mesh, spec))
+
+    def _norm(self, name: str) -> Norm:
+        parts = ("weight", "bias") if self._architecture.layer_norm else ("weight",)
+        return Norm(*(self.place(self._read(f"{name}.{p}").astype(np.float32)) for p in parts))
+
+    def _linear(self, part: str, index: int) -> Linear:
+        name = self._names[part].format(index)
+        weight = self._read(f"{name}.weight")
+        bias = self._read(f"{name}.bias") if part in self._architecture.biases else None
+        if self._names is _GPT2:
+            weight = weight.T
+            if part in _FUSED and bias is not None:
+                weight, bias = (np.split(x, 3)[_FUSED.index(part)] for x in (weight, bias))
+        # Splitting outputs first and inputs second needs one all-reduce for each pair.
+        matrix = self._split(weight, axis=int(part in ("out", "down")))
+        return make_linear(matrix, self.place(bias), self._precision)

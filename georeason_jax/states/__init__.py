@@ -1,0 +1,1 @@
+"""The store of step states, and states exported elsewhere."""
