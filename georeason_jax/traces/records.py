@@ -39,12 +39,9 @@ def is_own(fields: Fields, options: ReadOptions) -> bool:
 def read_own(fields: Fields, reading: Reading) -> list[Trace]:
     """Reads a record that `is_own` accepts."""
     options = reading.options
-    trace = _unlabelled(fields, options)
-    if not trace.prompt.strip():
-        reading.notes["with an empty prompt"] += 1
     return [
         replace(
-            trace,
+            _unlabelled(fields, options),
             first_error=_label(fields, options) if reading.labels else Label.UNKNOWN,
             source=fields.name("source") or reading.source,
             problem=_problem(fields, options),

@@ -70,6 +70,8 @@ def read_record(fields: Fields, reading: Reading, name: str) -> list[Trace]:
     if reader is None:
         raise InputError(unknown_schema(fields, reading.options))
     traces = reader(fields, reading)
+    if any(not trace.prompt.strip() for trace in traces):
+        reading.notes["with an empty prompt"] += 1
     return [replace(trace, id=f"{name}-{trace.id}" if trace.id else name) for trace in traces]
 
 

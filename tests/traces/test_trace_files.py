@@ -117,6 +117,13 @@ def test_ids_never_collide(save, caplog):
     assert len({trace.id for trace in read_traces([path, path])}) == 8
 
 
+def test_empty_prompts_are_reported(save, caplog):
+    read_traces(
+        [save([{"prompt": "", "steps": ["a"]}, {"problem": " ", "steps": ["a"], "label": 0}])]
+    )
+    assert "2 with an empty prompt" in caplog.text
+
+
 def test_standard_input_streams(monkeypatch):
     reading, writing = os.pipe()
     os.set_blocking(reading, False)  # Reading ahead then fails the test instead of hanging it.
