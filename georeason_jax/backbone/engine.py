@@ -73,7 +73,7 @@ class JaxEngine:
         positions: np.ndarray,
         tiles: Tiles,
         slots: Slots,
-        targets: Targets,
+        targets: Targets | None = None,
         rows: Rows | None = None,
         caches: list[Cache] | None = None,
     ) -> dict[str, jax.Array]:

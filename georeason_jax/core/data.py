@@ -12,8 +12,8 @@ from georeason_jax.core.runtime import data_sharding
 from georeason_jax.core.shapes import power_of_two
 from georeason_jax.core.trace import Label
 
-# The column of token counts, of width 1.
-TOKENS = "tokens"
+# Columns that need no model: token counts, of width 1, and hashed word counts.
+TOKENS, WORDS = "tokens", "words"
 STEPS_PER_BATCH = 256
 
 T = TypeVar("T")

@@ -4,14 +4,16 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache, lru_cache
 from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
 
 from georeason_jax.backbone.model import Backbone, check_finite
 from georeason_jax.backbone.tokens import Encoded
-from georeason_jax.core.data import TOKENS, Origin, StepData
+from georeason_jax.core.data import TOKENS, WORDS, Origin, StepData
 from georeason_jax.core.runtime import cache_home, wait_for_all
 from georeason_jax.core.trace import Trace
 from georeason_jax.states.store import Store
@@ -30,23 +32,39 @@ class States:
     Attributes:
         traces: As the user gave them. `data` has a row for each, without its blank steps.
         columns: What `data` can read, beside token counts.
+        keys: Each trace's key in the store, if the states are in one.
     """
 
     traces: Sequence[Trace]
     data: StepData
     origin: Origin
     columns: Sequence[str]
+    keys: Sequence[bytes] = ()
 
 
 def default_store() -> Path:
     return cache_home() / "states"
 
 
+@cache
+def _word_hasher() -> Any:
+    from sklearn.feature_extraction.text import HashingVectorizer
+
+    return HashingVectorizer(
+        n_features=4096, token_pattern=r"\w+|\S", alternate_sign=False, norm=None, dtype=np.float32
+    )
+
+
 def step_data(traces: Sequence[Trace], read: Callable[[str, int], np.ndarray]) -> StepData:
     """What detectors may know of the traces, with blank steps left out."""
     written = [trace.without_blanks() for trace in traces]
+
+    @lru_cache(maxsize=1 << 14)
+    def words(row: int) -> Any:
+        return _word_hasher().transform([written[row].prompt, *written[row].steps])
+
     return StepData(
-        read,
+        lambda name, row: words(row).toarray() if name == WORDS else read(name, row),
         np.arange(len(written)),
         np.array([len(trace.steps) for trace in written]),
         np.array([trace.label for trace in written]),
@@ -107,7 +125,7 @@ def extract(
     wait_for_all("extraction")
     store.refresh()
     data = stored_data(traces, store, keys, [token_counts(trace) for trace in encoded])
-    return States(traces, data, backbone.origin, tuple(columns))
+    return States(traces, data, backbone.origin, tuple(columns), keys)
 
 
 def token_counts(trace: Encoded) -> np.ndarray:

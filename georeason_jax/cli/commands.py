@@ -1,0 +1,188 @@
+"""One function a command: declare its flags, then import and call what does the work."""
+
+import json
+import logging
+from pathlib import Path
+from typing import Any
+
+from georeason_jax.cli.parser import Parser, build
+from georeason_jax.core.errors import InputError
+from georeason_jax.core.settings import DetectorSettings
+from georeason_jax.experiments.settings import (
+    DataOptions,
+    DataSettings,
+    ModelOptions,
+    PaperOptions,
+    PaperSettings,
+    RunOptions,
+    RunSettings,
+)
+from georeason_jax.traces.options import ReadOptions
+
+logger = logging.getLogger(__name__)
+
+
+def _start() -> None:
+    from georeason_jax.core.runtime import join_cluster, use_compile_cache
+
+    join_cluster()
+    use_compile_cache()
+
+
+def _run_settings(parser: Parser, out: str, skip: tuple[str, ...] = ()) -> tuple[RunSettings, Any]:
+    parser.add_config()
+    parser.add("--out", type=Path, default=Path(out), help="The folder for the results.")
+    parser.add_groups(
+        RunOptions, DataOptions, ModelOptions, DetectorSettings, ReadOptions, skip=skip
+    )
+    parsed = parser.parse()
+    settings = build(RunSettings, parsed)
+    _start()
+    return settings, parsed
+
+
+def _detector_flags(parser: Parser) -> None:
+    parser.add(
+        "--detector", help="A run, a saved detector or a hub id. By default the bundled one."
+    )
+    parser.add("--head", help="hazard (the default), hazard_causal, student or linear_probe.")
+
+
+def _show(report: dict[str, Any] | None) -> None:
+    from georeason_jax.report.tables import metrics_table
+    from georeason_jax.report.terminal import print_table
+
+    if report is not None:
+        print_table(metrics_table(report))
+        logger.info("Results are in %s", report["folder"])
+
+
+def run_inspect(parser: Parser) -> None:
+    parser.positional("file", nargs="+", help="Files, or hub datasets as OWNER/NAME:SPLIT.")
+    parser.add("--json", action="store_true", help="Print one JSON object.")
+    parser.add_groups(ReadOptions)
+    parsed = parser.parse()
+    import yaml
+
+    from georeason_jax.traces import read_traces, summarise
+
+    summary = summarise(read_traces(parsed.file, build(ReadOptions, parsed)))
+    print(json.dumps(summary) if parsed.json else yaml.safe_dump(summary, sort_keys=False).strip())
+
+
+def run_score(parser: Parser) -> int:
+    parser.positional(
+        "file", help="A file, a hub dataset as OWNER/NAME:SPLIT, or - for standard input."
+    )
+    _detector_flags(parser)
+    parser.add("--model", help="Where the detector's own model is now, if it has moved.")
+    parser.add("--json", action="store_true", help="Print a line of JSON for each record.")
+    parser.add("--html", type=Path, help="Write one self-contained page.")
+    parser.add_groups(ModelOptions, ReadOptions)
+    parsed = parser.parse()
+    from georeason_jax.experiments.scoring import score
+    from georeason_jax.pipeline import Detector
+
+    options = vars(build(ModelOptions, parsed))
+    detector = Detector.load(parsed.detector, parsed.head, model=parsed.model, **options)
+    return min(
+        1, score(detector, parsed.file, build(ReadOptions, parsed), parsed.json, parsed.html)
+    )
+
+
+def run_extract(parser: Parser) -> None:
+    settings, parsed = _run_settings(parser, "runs/states")
+    from georeason_jax.experiments.run import extract_to
+
+    states = extract_to(settings, parsed.out)
+    logger.info(
+        "%s holds %s for %d traces.", parsed.out, ", ".join(states.columns), len(states.traces)
+    )
+
+
+def run_train(parser: Parser) -> None:
+    settings, parsed = _run_settings(parser, "runs/default")
+    from georeason_jax.experiments.run import train
+
+    _show(train(settings, parsed.out))
+
+
+def run_eval(parser: Parser) -> None:
+    parser.add("--run", type=Path, help="A run or a saved detector. By default the bundled one.")
+    parser.add("--out", type=Path, help="The folder for the results. By default under RUN/eval.")
+    parser.add_groups(DataOptions, ModelOptions, ReadOptions)
+    parsed = parser.parse()
+    _start()
+    from georeason_jax.experiments.evaluation import evaluate
+
+    _show(evaluate(parsed.run, build(DataSettings, parsed), parsed.out))
+
+
+def _tuning(parser: Parser) -> tuple[Any, DataSettings, Any]:
+    _detector_flags(parser)
+    parser.add("--out", type=Path, required=True, help="The folder for the new detector.")
+    parser.add_groups(DataOptions, ModelOptions, ReadOptions)
+    parsed = parser.parse()
+    if not (parsed.data or parsed.states):
+        raise InputError("give your traces with --data")
+    from georeason_jax.pipeline import Detector
+
+    return Detector.load(parsed.detector, parsed.head).trained, build(DataSettings, parsed), parsed
+
+
+def run_calibrate(parser: Parser) -> None:
+    parser.add("--false_alarm_rate", type=float, help="Flag at most this share of clean traces.")
+    trained, settings, parsed = _tuning(parser)
+    from georeason_jax.experiments.tuning import calibrate
+
+    threshold = calibrate(trained, settings, parsed.false_alarm_rate, parsed.out).fitted.threshold
+    logger.info(
+        "Saved %s. The threshold was %.3f and is %.3f.",
+        parsed.out,
+        trained.fitted.threshold,
+        threshold,
+    )
+
+
+def run_adapt(parser: Parser) -> None:
+    parser.add("--model", required=True, help="The new model: a hub id or a folder.")
+    trained, settings, parsed = _tuning(parser)
+    from georeason_jax.experiments.tuning import adapt
+
+    alignment = adapt(trained, parsed.model, settings, parsed.out).fitted.alignment
+    assert alignment is not None
+    shares = ", ".join(f"{share:.0%} of {name}" for name, share in alignment.explained.items())
+    logger.info("Saved %s. On held-out traces the map explains %s.", parsed.out, shares)
+
+
+def run_reproduce(parser: Parser) -> None:
+    parser.add_config()
+    parser.add("--out", type=Path, default=Path("runs/paper"), help="The folder for the results.")
+    parser.add_groups(PaperOptions, DetectorSettings)
+    parsed = parser.parse()
+    settings = build(PaperSettings, parsed)
+    _start()
+    from georeason_jax.experiments.paper import reproduce
+
+    reproduce(settings, parsed.out)
+    logger.info("The report is %s", parsed.out / "report.html")
+
+
+_FIXED = ("detectors", "folds", "false_alarm_rate", "states")
+
+
+def run_official(parser: Parser) -> None:
+    parser.add("--test", nargs="+", required=True, help="The four subsets of ProcessBench.")
+    settings, parsed = _run_settings(parser, "runs/official", _FIXED)
+    from georeason_jax.experiments.official import official
+    from georeason_jax.report.tables import official_table
+    from georeason_jax.report.terminal import print_table
+
+    print_table(official_table(official(settings, parsed.test, parsed.out)))
+
+
+def run_bundle(parser: Parser) -> None:
+    settings, parsed = _run_settings(parser, "runs/bundle", _FIXED)
+    from georeason_jax.experiments.bundle import bundle
+
+    print(bundle(settings, parsed.out))

@@ -1,0 +1,3 @@
+# What `georeason train` does with no arguments: generated word problems and a small model.
+data: [generated]
+model: HuggingFaceTB/SmolLM2-135M-Instruct

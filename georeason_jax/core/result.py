@@ -1,0 +1,95 @@
+"""What scoring says about one trace."""
+
+from dataclasses import dataclass, field
+from html import escape
+from typing import Any
+
+UNFAMILIAR = "This trace is unlike those that the detector was trained on; trust it less."
+
+
+@dataclass(frozen=True)
+class StepResult:
+    """One step.
+
+    Attributes:
+        p_first_error: The probability that the first error is here.
+        p_wrong: The probability that it is here or earlier.
+        place: Where the step lies in the detector's lens; None for a blank step.
+    """
+
+    text: str
+    p_first_error: float
+    p_wrong: float
+    place: tuple[float, float] | None = field(default=None, repr=False)
+
+
+@dataclass(frozen=True)
+class Result:
+    """One trace.
+
+    Attributes:
+        first_error: Index of the likely first error, from 0; None if the trace is not flagged.
+        p_error: The probability of any error.
+        unfamiliar: Whether the trace is unlike the detector's training data.
+    """
+
+    id: str
+    prompt: str
+    steps: tuple[StepResult, ...]
+    first_error: int | None
+    p_error: float
+    unfamiliar: bool
+
+    @property
+    def verdict(self) -> str:
+        """One sentence for people, who count steps from 1."""
+        chance = f"{percent(self.p_error)} chance of an error"
+        if self.first_error is None:
+            return f"{chance}: below the threshold, so no step is flagged."
+        return f"{chance}: most likely first at step {self.first_error + 1}."
+
+    def to_dict(self) -> dict[str, Any]:
+        """The line that `georeason score --json` prints."""
+        return {
+            "id": self.id,
+            "first_error": self.first_error,
+            "p_error": self.p_error,
+            "unfamiliar": self.unfamiliar,
+            "steps": [
+                {"text": step.text, "p_first_error": step.p_first_error, "p_wrong": step.p_wrong}
+                for step in self.steps
+            ],
+        }
+
+    def __str__(self) -> str:
+        lines = [
+            f"{'>' if index == self.first_error else ' '} {index + 1:>3} "
+            f"{percent(step.p_first_error):>4}  {printable(' '.join(step.text.split()))}"
+            for index, step in enumerate(self.steps)
+        ]
+        return "\n".join([self.verdict, *[UNFAMILIAR] * self.unfamiliar, *lines])
+
+    def _repr_html_(self) -> str:
+        rows = "".join(
+            f'<tr style="background:rgba(220,70,40,{0.6 * step.p_first_error:.2f});'
+            f'font-weight:{"bold" if index == self.first_error else "normal"}">'
+            f"<td>{index + 1}</td><td>{escape(percent(step.p_first_error))}</td>"
+            f'<td style="text-align:left;white-space:pre-wrap">{escape(step.text)}</td></tr>'
+            for index, step in enumerate(self.steps)
+        )
+        note = f"<p><em>{UNFAMILIAR}</em></p>" * self.unfamiliar
+        head = "<tr><th>step</th><th>first error here</th><th></th></tr>"
+        return f"<p><b>{escape(self.verdict)}</b></p>{note}<table>{head}{rows}</table>"
+
+
+def percent(probability: float) -> str:
+    """Rounded, but never to certainty."""
+    return "<1%" if probability < 0.01 else ">99%" if probability > 0.99 else f"{probability:.0%}"
+
+
+def printable(text: str) -> str:
+    """Spells out control characters, so that users' text cannot command a terminal."""
+    return "".join(
+        c if c.isprintable() or c in "\n\xa0" else " " if c in "\t\r" else ascii(c)[1:-1]
+        for c in text
+    )

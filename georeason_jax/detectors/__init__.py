@@ -1,0 +1,1 @@
+"""States in, scores out: the teacher, the student, the hazard model, baselines and controls."""

@@ -1,0 +1,102 @@
+"""A linear map from one model's step states to another's, fitted without labels."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import jax
+import numpy as np
+
+from georeason_jax.core.data import StepData
+from georeason_jax.core.errors import InputError
+from georeason_jax.detectors.base import Arrays
+from georeason_jax.geometry import Moments
+
+_RIDGES = (1e-3, 1e-2, 3e-2, 1e-1, 3e-1, 1.0)
+_FEWEST_TRACES = 10
+
+
+@dataclass(frozen=True)
+class Alignment:
+    """Computes each column that a head reads from one column of the new model.
+
+    Attributes:
+        sources: For each of the head's columns, the new model's column.
+        explained: For each, the share of held-out variance that the map explains.
+    """
+
+    sources: dict[str, str]
+    explained: dict[str, float]
+    arrays: Arrays
+
+    def __call__(self, data: StepData) -> StepData:
+        def read(name: str, row: int) -> np.ndarray:
+            if name not in self.sources:
+                return data.read(name, row)
+            weights = self.arrays[name]
+            return data.read(self.sources[name], row) @ weights["matrix"] + weights["offset"]
+
+        return replace(data, read=read)
+
+
+def _joint_moments(new: StepData, old: StepData, new_name: str, old_name: str) -> Moments:
+    moments, groups = Moments.init(new.width(new_name) + old.width(old_name)), new.plan(2048)
+    pairs = new.batches([new_name], groups, 2048), old.batches([old_name], groups, 2048)
+    for ours, theirs in zip(*pairs, strict=True):
+        moments = _add(moments, ours.columns[new_name], theirs.columns[old_name], ours.mask)
+    return moments
+
+
+@jax.jit
+def _add(moments: Moments, ours: jax.Array, theirs: jax.Array, mask: jax.Array) -> Moments:
+    rows = jax.numpy.concatenate([ours, theirs], axis=-1)[:, 1:]
+    return moments.update(rows.reshape(mask.size, -1), mask.ravel())
+
+
+def _ridge_maps(moments: Moments, width: int, ridges: tuple[float, ...]) -> list[np.ndarray]:
+    """Regressions of the columns after `width` on those before it, which are standardised."""
+    covariance = np.asarray(moments.covariance, np.float64)
+    scale = np.sqrt(np.maximum(covariance.diagonal()[:width], 1e-12))[:, None]
+    values, vectors = np.linalg.eigh(covariance[:width, :width] / scale / scale.T)
+    cross = vectors.T @ (covariance[:width, width:] / scale)
+    return [(vectors / (values + ridge)) @ cross / scale for ridge in ridges]
+
+
+def _explained(moments: Moments, matrix: np.ndarray) -> float:
+    """The mean over outputs of R squared."""
+    covariance, width = np.asarray(moments.covariance, np.float64), len(matrix)
+    gain = matrix * (2 * covariance[:width, width:] - covariance[:width, :width] @ matrix)
+    return float(np.mean(gain.sum(axis=0) / np.maximum(covariance.diagonal()[width:], 1e-12)))
+
+
+def fit_alignment(new: StepData, old: StepData, sources: Mapping[str, str]) -> Alignment:
+    """Ridge regression between two models' states of the same traces. No label is read.
+
+    The ridge is chosen on a fifth of the problems, and the map is then fitted on all.
+    """
+    if len(np.unique(new.problems)) < _FEWEST_TRACES:
+        raise InputError(f"adapting needs at least {_FEWEST_TRACES} problems; give 200 or more")
+    held = np.unique(new.problems, return_inverse=True)[1] % 5 == 0
+    arrays, explained = {}, {}
+    for name, source in sources.items():
+        width = new.width(source)
+        fit, check = (_joint_moments(new.take(m), old.take(m), source, name) for m in (~held, held))
+        merits = [_explained(check, matrix) for matrix in _ridge_maps(fit, width, _RIDGES)]
+        moments = fit.merge(check)
+        [matrix] = _ridge_maps(moments, width, (_RIDGES[np.argmax(merits)],))
+        mean = np.asarray(moments.mean, np.float64)
+        offset = mean[width:] - mean[:width] @ matrix
+        arrays[name] = {"matrix": np.float32(matrix), "offset": np.float32(offset)}
+        explained[name] = max(merits)
+    return Alignment(dict(sources), explained, arrays)
+
+
+def cut_or_padded(data: StepData, sources: Mapping[str, str], width: int) -> StepData:
+    """The paper's way across models: the new states cut, or padded with zeros, to the old width."""
+
+    def read(name: str, row: int) -> np.ndarray:
+        if name not in sources:
+            return data.read(name, row)
+        states = data.read(sources[name], row)[:, :width]
+        return np.pad(states, [(0, 0), (0, width - states.shape[1])])
+
+    return replace(data, read=read)

@@ -1,0 +1,108 @@
+"""The fitted geometry of Algorithm 1: from a trace's states to Eq. 5 and Eq. 7."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from georeason_jax import geometry
+from georeason_jax.core.data import Batch, StepData
+from georeason_jax.core.settings import LensSettings
+from georeason_jax.detectors.base import Arrays, apply, correct_steps, wrong_steps
+from georeason_jax.metrics.scores import starts
+
+
+@dataclass(frozen=True)
+class Frame:
+    """Functions of fitted arrays (`spread`, `basis`, `mad`) and one trace.
+
+    Attributes:
+        prefix: Measure each step against the prompt and the steps before it, which needs no
+            labels. The paper measures it against the steps labelled correct.
+    """
+
+    column: str
+    window: int
+    prefix: bool
+
+    def normalised(self, arrays: Arrays, trace: Batch) -> jax.Array:
+        """Eq. 3."""
+        prompt, states = trace.columns[self.column][0], trace.columns[self.column][1:]
+        if self.prefix:
+            return geometry.normalise_by_prefix(states, prompt, arrays["spread"], trace.mask)
+        return geometry.normalise(
+            states, correct_steps(trace), prompt, arrays["spread"], trace.mask
+        )
+
+    def project(self, arrays: Arrays, trace: Batch) -> jax.Array:
+        """Eq. 5."""
+        return jnp.matmul(self.normalised(arrays, trace), arrays["basis"], precision="highest")
+
+    def features(self, arrays: Arrays, trace: Batch) -> jax.Array:
+        """Eq. 7, through arcsinh because its tails are heavy."""
+        z, mad = self.project(arrays, trace), arrays["mad"]
+        if self.prefix:
+            return jnp.arcsinh(geometry.prefix_features(z, self.window, mad))
+        return jnp.arcsinh(geometry.transition_features(z, correct_steps(trace), self.window, mad))
+
+    def transitions(self, arrays: Arrays, trace: Batch) -> jax.Array:
+        """Eq. 12."""
+        return geometry.transition_vectors(self.project(arrays, trace))
+
+    def spread(self, _arrays: Arrays, trace: Batch) -> jax.Array:
+        value = geometry.spread(trace.columns[self.column][1:], correct_steps(trace))
+        return jnp.full(trace.mask.shape, value)
+
+    def mad(self, arrays: Arrays, trace: Batch) -> jax.Array:
+        correct = correct_steps(trace)
+        value = geometry.radius_mad(self.project(arrays, trace), correct)
+        return jnp.full(trace.mask.shape, jnp.where(correct.sum() > 2, value, 0))
+
+    def run(self, method: str, arrays: Arrays, data: StepData) -> np.ndarray:
+        """One of the methods above on every trace: `(all steps, ...)`."""
+        return apply(self, method, arrays, data, [self.column])
+
+
+@partial(jax.jit, static_argnames=("frame", "pooled"))
+def _weighted_rows(
+    frame: Frame, arrays: Arrays, batch: Batch, rho: float, pooled: bool
+) -> tuple[jax.Array, ...]:
+    def rows(trace: Batch) -> tuple[jax.Array, ...]:
+        first = jnp.arange(len(trace.mask)) == trace.label
+        correct, wrong = correct_steps(trace) * 1.0, wrong_steps(trace) * jnp.where(first, 1.0, rho)
+        if pooled:
+            correct = wrong = trace.mask * 1.0
+        return frame.normalised(arrays, trace), correct, wrong
+
+    return tuple(jax.lax.collapse(x, 0, 2) for x in jax.vmap(rows)(batch))
+
+
+def fit_frame(frame: Frame, train: StepData, settings: LensSettings, seed: int) -> Arrays:
+    """Fits the lens, and the median spreads that stand in where a trace has none."""
+
+    def median(method: str) -> np.ndarray:
+        values = frame.run(method, arrays, train)[starts(train.lengths)]
+        return np.asarray(np.median(values[values > 0]) if (values > 0).any() else 1, np.float32)
+
+    def chunks() -> Iterator[Any]:
+        for batch in train.batches([frame.column], size=2048):
+            yield _weighted_rows(frame, arrays, batch, settings.rho, settings.kind == "pca")
+
+    arrays: Arrays = {}
+    arrays["spread"] = median("spread")
+    width = train.width(frame.column)
+    rank = min(settings.rank, width)
+    if settings.kind == "random":
+        gaussian = np.random.default_rng(seed).standard_normal((width, rank), np.float32)
+        arrays["basis"] = np.linalg.qr(gaussian)[0]
+    else:
+        # With both classes set to all steps and alpha 0, Eq. 4 is their covariance.
+        alpha = 0.0 if settings.kind == "pca" else settings.alpha
+        lens = geometry.streamed_lens(chunks, rank, alpha, settings.solver)
+        arrays["basis"] = np.asarray(lens.basis)
+    arrays["mad"] = median("mad")
+    return arrays

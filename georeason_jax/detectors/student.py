@@ -1,0 +1,199 @@
+"""The paper's student (Algorithm 2): a BiLSTM on raw states, distilled from the teacher."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from georeason_jax.core.data import Batch, StepData
+from georeason_jax.core.settings import StudentSettings
+from georeason_jax.detectors.base import (
+    Arrays,
+    Split,
+    apply,
+    column_scaler,
+    crossing_scores,
+    labelled_steps,
+    probabilities,
+    standardise,
+    step_auroc,
+    with_column,
+    wrong_steps,
+)
+from georeason_jax.detectors.teacher import Teacher
+from georeason_jax.metrics import Scores
+from georeason_jax.training.loop import train
+
+# The column of the teacher's logit, followed by its scaled features.
+TARGETS = "teacher"
+_LARGEST_MARGIN = 2.0
+
+
+class BiLSTM(nn.Module):
+    """One bidirectional layer on one trace: `(steps, inputs)` to `(steps, 2 * hidden)`.
+
+    The inputs of all steps go through one matmul, and one scan runs both directions.
+    """
+
+    hidden: int
+
+    @nn.compact
+    def __call__(self, x: jax.Array, mask: jax.Array) -> jax.Array:
+        shape = (2, self.hidden, 4 * self.hidden)
+        recurrent = self.param("recurrent", nn.initializers.lecun_normal(batch_axis=0), shape)
+        forward, backward = jnp.split(nn.Dense(8 * self.hidden, name="input")(x), 2, axis=-1)
+
+        def step(carry: Any, inputs: Any) -> Any:
+            (cell, output), (drive, real) = carry, inputs
+            gates = drive + jnp.einsum("dh,dhg->dg", output, recurrent)
+            enter, forget, candidate, emit = jnp.split(gates, 4, axis=-1)
+            # The 1 starts the forget gate open. Padding leaves the state at zero.
+            cell = real * (nn.sigmoid(forget + 1) * cell + nn.sigmoid(enter) * jnp.tanh(candidate))
+            output = nn.sigmoid(emit) * jnp.tanh(cell)
+            return (cell, output), output
+
+        drives = jnp.stack([forward, backward[::-1]], axis=1)
+        real = jnp.stack([mask, mask[::-1]], axis=1)[..., None]
+        zeros = jnp.zeros((2, self.hidden))
+        outputs = jax.lax.scan(step, (zeros, zeros), (drives, real))[1]
+        return jnp.concatenate([outputs[:, 0], outputs[::-1, 1]], axis=-1)
+
+
+class StudentNetwork(nn.Module):
+    """Eq. 9 on one trace: states `(steps, width)` to logits `(steps,)`.
+
+    It also returns the training-only head's guess `(steps, features)` at the teacher's features.
+    """
+
+    hidden: int = 64
+    features: int = 0
+    dropout: float = 0.0
+
+    @nn.compact
+    def __call__(self, states: jax.Array, mask: jax.Array) -> tuple[jax.Array, jax.Array | None]:
+        x = BiLSTM(self.hidden)(jnp.where(mask[:, None], states, 0), mask)
+        x = BiLSTM(self.hidden)(nn.Dropout(self.dropout, deterministic=False)(x), mask)
+        logits = nn.Dense(1)(nn.gelu(nn.Dense(self.hidden)(x)))[:, 0]
+        return logits, nn.Dense(self.features, name="features")(x) if self.features else None
+
+
+def distillation_loss(logits: jax.Array, teacher_logits: jax.Array, temperature: Any) -> jax.Array:
+    """Eq. 10's second term at each step: temperature squared times KL(teacher, student)."""
+    ours, theirs = logits / temperature, teacher_logits / temperature
+    entropy = partial(optax.sigmoid_binary_cross_entropy, labels=nn.sigmoid(theirs))
+    return temperature**2 * (entropy(ours) - entropy(theirs))
+
+
+def margin_loss(logits: jax.Array, teacher_logits: jax.Array) -> jax.Array:
+    """How far each step falls short of the teacher's margin, on the teacher's side of 0.5.
+
+    Proposition 3.3 turns on a trace's worst step, so training penalises the largest shortfall.
+    """
+    margin = jnp.minimum(jnp.abs(teacher_logits), _LARGEST_MARGIN)
+    return nn.relu(margin - jnp.sign(teacher_logits) * logits)
+
+
+@dataclass(frozen=True)
+class StudentObjective:
+    """The student's forward pass and loss on one trace."""
+
+    column: str
+    network: StudentNetwork
+
+    def forward(self, params: Arrays, scaler: Arrays, trace: Batch, key: Any = None) -> Any:
+        states = standardise(scaler, trace.columns[self.column][1:])
+        rngs = None if key is None else {"dropout": key}
+        return self.network.apply({"params": params}, states, trace.mask, rngs=rngs)
+
+    def logits(self, arrays: Arrays, trace: Batch) -> jax.Array:
+        return self.forward(arrays["params"], arrays["scaler"], trace)[0]
+
+    def loss(self, params: Arrays, constants: Arrays, trace: Batch, key: jax.Array) -> jax.Array:
+        """Eq. 10, the feature term and the margin term. Without labels, no label term."""
+        logits, guess = self.forward(params, constants["scaler"], trace, key)
+        teacher, features = trace.columns[TARGETS][1:, 0], trace.columns[TARGETS][1:, 1:]
+        supervised = optax.sigmoid_binary_cross_entropy(logits, wrong_steps(trace))
+        share = constants["label_weight"]
+        losses = (
+            share * supervised * labelled_steps(trace)
+            + (1 - share) * distillation_loss(logits, teacher, constants["temperature"])
+            + constants["feature_weight"] * jnp.square(guess - features).mean(axis=-1)
+        )
+        worst = margin_loss(logits, teacher).max(where=trace.mask, initial=0.0)
+        return losses.sum(where=trace.mask) + constants["margin_weight"] * worst * trace.mask.sum()
+
+
+@dataclass(frozen=True)
+class Student:
+    """A trained student, without its feature head."""
+
+    column: str
+    hidden: int
+    arrays: Arrays
+    needs_labels = False
+
+    @property
+    def columns(self) -> list[str]:
+        return [self.column]
+
+    def scores(self, data: StepData) -> Scores:
+        model = StudentObjective(self.column, StudentNetwork(self.hidden))
+        logits = apply(model, "logits", self.arrays, data, self.columns)
+        return crossing_scores(probabilities(logits), data)
+
+
+def with_teacher_targets(data: StepData, teacher: Teacher) -> StepData:
+    """The traces that the teacher can score, with its outputs as the `TARGETS` column."""
+    data = data.with_step_labels() if teacher.needs_labels else data
+    features = teacher.features(data)
+    return with_column(data, TARGETS, np.column_stack([teacher.logits(data, features), features]))
+
+
+def start_student(
+    data: StepData, column: str, settings: StudentSettings, seed: int
+) -> tuple[StudentObjective, Arrays, Arrays]:
+    """The objective, its initial parameters and its constants."""
+    network = StudentNetwork(settings.hidden, data.width(TARGETS) - 1, settings.dropout)
+    weights = ("label_weight", "temperature", "feature_weight", "margin_weight")
+    constants = {name: np.float32(getattr(settings, name)) for name in weights}
+    params = _initial_params(network, data.width(column), seed)
+    return (
+        StudentObjective(column, network),
+        params,
+        constants | {"scaler": column_scaler(data, column)},
+    )
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def _initial_params(network: StudentNetwork, width: int, seed: int) -> Any:
+    key = jax.random.key(seed)
+    return network.init({"params": key, "dropout": key}, jnp.zeros((1, width)), jnp.ones(1, bool))[
+        "params"
+    ]
+
+
+def fit_student(
+    split: Split, column: str, settings: StudentSettings, seed: int = 0, folder: Path | None = None
+) -> Student:
+    """Algorithm 2. The training traces need the `TARGETS` column; their labels are optional."""
+    objective, params, constants = start_student(split.train, column, settings, seed)
+    validation = split.validation.with_step_labels()
+    student = Student(column, settings.hidden, {"scaler": constants["scaler"]})
+
+    def with_params(params: Arrays) -> Student:
+        kept = {name: value for name, value in params.items() if name != "features"}
+        return replace(student, arrays=student.arrays | {"params": kept})
+
+    def merit(params: Arrays) -> float:
+        return step_auroc(with_params(params).scores(validation).wrong, validation)
+
+    columns = [column, TARGETS]
+    return with_params(
+        train(objective, params, constants, split.train, columns, merit, settings, seed, folder)
+    )

@@ -1,0 +1,153 @@
+"""The paper's teacher (Algorithm 1) and its raw transport score. Both read the labels."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from georeason_jax import geometry
+from georeason_jax.core.data import Batch, StepData
+from georeason_jax.core.settings import LensSettings, TeacherSettings
+from georeason_jax.detectors.base import (
+    Arrays,
+    Split,
+    apply,
+    crossing_scores,
+    fit_scaler,
+    labelled_steps,
+    probabilities,
+    standardise,
+    step_auroc,
+    with_column,
+    wrong_steps,
+)
+from georeason_jax.detectors.frame import Frame, fit_frame
+from georeason_jax.metrics import Scores, step_labels
+from georeason_jax.training.loop import train
+
+_FEATURES = "features"
+
+
+class TeacherNetwork(nn.Module):
+    """Eq. 8's two-layer MLP: features `(..., rank + 6)` to logits `(...)`."""
+
+    hidden: int = 64
+
+    @nn.compact
+    def __call__(self, features: jax.Array) -> jax.Array:
+        return nn.Dense(1)(nn.gelu(nn.Dense(self.hidden)(features)))[..., 0]
+
+
+@dataclass(frozen=True)
+class _Objective:
+    hidden: int
+
+    def logits(self, params: Arrays, trace: Batch) -> jax.Array:
+        features = trace.columns[_FEATURES][1:]
+        return jnp.asarray(TeacherNetwork(self.hidden).apply(params, features))
+
+    def loss(self, params: Arrays, _constants: None, trace: Batch, _key: jax.Array) -> jax.Array:
+        """Eq. 8."""
+        losses = optax.sigmoid_binary_cross_entropy(self.logits(params, trace), wrong_steps(trace))
+        return losses.sum(where=labelled_steps(trace))
+
+
+@dataclass(frozen=True)
+class _Geometric:
+    column: str
+    window: int
+    prefix: bool
+    arrays: Arrays
+
+    @property
+    def frame(self) -> Frame:
+        return Frame(self.column, self.window, self.prefix)
+
+    @property
+    def columns(self) -> list[str]:
+        return [self.column]
+
+    @property
+    def needs_labels(self) -> bool:
+        return not self.prefix
+
+
+@dataclass(frozen=True)
+class Teacher(_Geometric):
+    """The lens, the features and the MLP."""
+
+    hidden: int
+
+    def features(self, data: StepData) -> np.ndarray:
+        """`(all steps, rank + 6)`, scaled as the MLP takes them."""
+        raw = self.frame.run("features", self.arrays["frame"], data)
+        return standardise(self.arrays["scaler"], raw) * self.arrays["kept"]
+
+    def logits(self, data: StepData, features: np.ndarray) -> np.ndarray:
+        data = with_column(data, _FEATURES, features)
+        return apply(_Objective(self.hidden), "logits", self.arrays["params"], data, [_FEATURES])
+
+    def scores(self, data: StepData) -> Scores:
+        return crossing_scores(probabilities(self.logits(data, self.features(data))), data)
+
+    def with_lens_from(
+        self, data: StepData, column: str, lens: LensSettings, seed: int = 0
+    ) -> "Teacher":
+        """The same MLP on a lens fitted to other states, which may have another width."""
+        frame, data = replace(self.frame, column=column), data.with_step_labels()
+        fitted = fit_frame(frame, data, lens, seed)
+        scaler = fit_scaler([frame.run("features", fitted, data)])
+        return replace(
+            self, column=column, arrays=self.arrays | {"frame": fitted, "scaler": scaler}
+        )
+
+
+def fit_teacher(
+    split: Split,
+    column: str,
+    lens: LensSettings,
+    settings: TeacherSettings,
+    seed: int = 0,
+    folder: Path | None = None,
+    prefix: bool = False,
+) -> Teacher:
+    """Algorithm 1. With `prefix`, the label-free form that `Frame` describes."""
+    split = split.apply(StepData.with_step_labels)
+    teacher = Teacher(column, lens.window, prefix, {}, settings.hidden)
+    teacher = teacher.with_lens_from(split.train, column, lens, seed)
+    names = ["z"] * teacher.arrays["frame"]["basis"].shape[1] + list(geometry.FEATURE_NAMES)
+    teacher.arrays["kept"] = np.array([name not in settings.without for name in names], np.float32)
+
+    data, validation = split.apply(lambda d: with_column(d, _FEATURES, teacher.features(d)))
+    objective = _Objective(settings.hidden)
+
+    def merit(params: Arrays) -> float:
+        return step_auroc(apply(objective, "logits", params, validation, [_FEATURES]), validation)
+
+    params = TeacherNetwork(settings.hidden).init(jax.random.key(seed), jnp.zeros((1, len(names))))
+    params = train(objective, params, None, data, [_FEATURES], merit, settings, seed, folder)
+    return replace(teacher, arrays=teacher.arrays | {"params": params})
+
+
+@dataclass(frozen=True)
+class Transport(_Geometric):
+    """Eq. 14 with the identity ground cost, against the training set's correct transitions."""
+
+    def scores(self, data: StepData) -> Scores:
+        vectors = self.frame.run("transitions", self.arrays["frame"], data)
+        cloud = self.arrays["mean"], self.arrays["covariance"]
+        costs = geometry.transport_cost_from_moments(vectors, *cloud)
+        return crossing_scores(np.asarray(costs), data)
+
+
+def fit_transport(split: Split, column: str, lens: LensSettings, seed: int = 0) -> Transport:
+    data, frame = split.train.with_step_labels(), Frame(column, lens.window, prefix=False)
+    fitted = fit_frame(frame, data, lens, seed)
+    correct = ~step_labels(data.lengths, data.labels)
+    cloud = jax.device_get(geometry.Moments.of(frame.run("transitions", fitted, data), correct))
+    arrays = {"frame": fitted, "mean": cloud.mean, "covariance": cloud.covariance}
+    return Transport(column, lens.window, False, arrays)

@@ -1,0 +1,1 @@
+"""Runs, evaluations and the paper's tables."""

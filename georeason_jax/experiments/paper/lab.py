@@ -1,0 +1,205 @@
+"""Fits each detector that a table asks for once, and keeps it on disk for an interrupted job."""
+
+import hashlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields, replace
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from georeason_jax.core.columns import column
+from georeason_jax.core.data import StepData, concatenate
+from georeason_jax.core.settings import DetectorSettings
+from georeason_jax.detectors import transfer
+from georeason_jax.detectors.alignment import cut_or_padded
+from georeason_jax.detectors.base import Split
+from georeason_jax.detectors.catalogue import Fitted, Fitter
+from georeason_jax.detectors.student import fit_student, with_teacher_targets
+from georeason_jax.detectors.teacher import Teacher
+from georeason_jax.experiments.outcomes import Outcome, run_test, summarise
+from georeason_jax.experiments.paper.corpus import ModelStates
+from georeason_jax.experiments.settings import PaperSettings
+from georeason_jax.experiments.splitting import assign_roles, in_several_benchmarks
+from georeason_jax.pipeline.saving import DESCRIPTION, Trained, load_trained, save_trained
+
+MARGIN_WEIGHT = 0.5
+Round = tuple[int, int]  # A seed, and which of five folds is for testing.
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What a detector is trained on.
+
+    Attributes:
+        model: An index into the models.
+        common: Use only the traces that every model can read.
+    """
+
+    model: int
+    datasets: tuple[str, ...]
+    settings: DetectorSettings
+    common: bool = False
+
+    def changed(self, group: str | None = None, **values: Any) -> "Setup":
+        """With other values in one group of settings, or at their top level."""
+        if group is not None:
+            values = {group: replace(getattr(self.settings, group), **values)}
+        return replace(self, settings=replace(self.settings, **values))
+
+
+class Lab:
+    """The states, splits and fitted detectors of one `reproduce` job."""
+
+    def __init__(
+        self, settings: PaperSettings, models: list[ModelStates], datasets: np.ndarray, out: Path
+    ) -> None:
+        self.settings, self.models, self._datasets, self._out = settings, models, datasets, out
+        self.names = tuple(settings.datasets or ())
+        self.rounds: list[Round] = [(seed, 0) for seed in settings.seeds]
+        data = models[0].data
+        self.shared = in_several_benchmarks(data)
+        self._roles = cache(lambda seed, fold: assign_roles(data, fold, 5, seed))
+        self._fitted: dict[Path, Fitted] = {}
+
+    def setup(self, datasets: Sequence[str], model: int = 0, common: bool = False) -> Setup:
+        values = {f.name: getattr(self.settings, f.name) for f in fields(DetectorSettings)}
+        return Setup(model, tuple(datasets), DetectorSettings(**values), common)
+
+    def _among(self, setup: Setup) -> np.ndarray:
+        readers = self.models if setup.common else [self.models[setup.model]]
+        return np.isin(self._datasets, setup.datasets) & np.all(
+            [m.readable for m in readers], axis=0
+        )
+
+    def split(self, setup: Setup, round_: Round) -> Split:
+        return self._roles(*round_).split(self.models[setup.model].data, self._among(setup))
+
+    def test_data(self, setup: Setup, round_: Round, whole: bool = False) -> StepData:
+        """The round's test traces or, for a dataset that training never saw, all of it."""
+        chosen = ~self.shared if whole else self._roles(*round_).test
+        return self.models[setup.model].data.take(chosen & self._among(setup)).with_step_labels()
+
+    def fitter(self, setup: Setup, round_: Round) -> Fitter:
+        model = self.models[setup.model]
+        return Fitter(
+            self.split(setup, round_), setup.settings, model.origin.blocks, model.columns, round_[0]
+        )
+
+    def _kept(self, name: str, key: object, make: Callable[[], Fitted]) -> Fitted:
+        folder = (
+            self._out / "fits" / f"{name}-{hashlib.sha256(repr(key).encode()).hexdigest()[:16]}"
+        )
+        if folder not in self._fitted:
+            if not (folder / DESCRIPTION).exists():
+                trained = Trained(name, make(), self.models[0].origin, np.array([]))
+                if not (folder / DESCRIPTION).exists():  # Another process may have been quicker.
+                    save_trained(trained, folder)
+            self._fitted[folder] = load_trained(folder).fitted
+        return self._fitted[folder]
+
+    def fit(self, name: str, setup: Setup, round_: Round) -> Fitted:
+        def make() -> Fitted:
+            teacher = self._teacher(setup, round_) if name == "student" else None
+            return self.fitter(setup, round_).fit(name, teacher)
+
+        return self._kept(name, (setup, round_), make)
+
+    def _teacher(self, setup: Setup, round_: Round) -> Teacher:
+        plain = replace(setup, settings=replace(setup.settings, student=self.settings.student))
+        teacher = self.fit("teacher", plain, round_).head
+        assert isinstance(teacher, Teacher)
+        return teacher
+
+    def paper_column(self, model: int) -> str:
+        return column(
+            self.settings.pooling, self.settings.block or self.models[model].origin.blocks
+        )
+
+    def with_new_lens(self, name: str, source: Setup, target: Setup, round_: Round) -> Fitted:
+        """A teacher with the source's MLP and threshold, and a lens from the target's training split."""
+        fitted = self.fit(name, source, round_)
+
+        def make() -> Fitted:
+            assert isinstance(fitted.head, Teacher)
+            train, new = self.split(target, round_).train, self.paper_column(target.model)
+            return replace(
+                fitted, head=fitted.head.with_lens_from(train, new, source.settings.lens)
+            )
+
+        return (
+            fitted if source == target else self._kept(name, ("lens", source, target, round_), make)
+        )
+
+    def adapted(self, name: str, source: Setup, target: Setup, round_: Round) -> Fitted:
+        """The source's detector behind a map fitted on the training traces, without labels."""
+        fitted = self.fit(name, source, round_)
+
+        def make() -> Fitted:
+            old, new = (self.split(setup, round_).train.unlabelled() for setup in (source, target))
+            depths = (self.models[setup.model].origin.blocks for setup in (source, target))
+            sources = transfer.matching_columns(fitted, *depths, self.models[target.model].columns)
+            return transfer.adapt(fitted, old, new, sources)
+
+        same = source.model == target.model
+        return fitted if same else self._kept(name, ("map", source, target, round_), make)
+
+    def resized(self, data: StepData, model: int, name: str, width: int) -> StepData:
+        """This model's states under another column's name, cut or padded to its width."""
+        return cut_or_padded(data, {name: self.paper_column(model)}, width)
+
+    def joint_student(
+        self, setups: Sequence[Setup], round_: Round, name: str, width: int
+    ) -> Fitted:
+        """One student for several models, each with its own teacher."""
+
+        def make() -> Fitted:
+            parts = []
+            for setup in setups:
+                train, validation = self.split(setup, round_)
+                taught = Split(
+                    with_teacher_targets(train, self._teacher(setup, round_)), validation
+                )
+                parts.append([self.resized(data, setup.model, name, width) for data in taught])
+            split = Split(*(concatenate(each) for each in zip(*parts, strict=True)))
+            student = fit_student(split, name, self.settings.student, round_[0])
+            return replace(self.fitter(setups[0], round_), split=split).freeze(student)
+
+        return self._kept("student", ("joint", setups, round_), make)
+
+    def trial(
+        self,
+        fit: Callable[[Round], Fitted],
+        data: Callable[[Round], StepData],
+        rounds: Sequence[Round] | None = None,
+    ) -> "Trial":
+        """A detector and its test traces in each round."""
+        fits = {round_: fit(round_) for round_ in rounds or self.rounds}
+        outcomes = [run_test(fitted, data(round_)) for round_, fitted in fits.items()]
+        thresholds = [fitted.threshold for fitted in fits.values()]
+        needs_labels = next(iter(fits.values())).head.needs_labels
+        return Trial(outcomes, thresholds, needs_labels, self.settings.draws)
+
+    def plain_trial(
+        self, name: str, setup: Setup, tested: Setup | None = None, whole: bool = False
+    ) -> "Trial":
+        """Trains on `setup` and tests on `tested`, which defaults to the same."""
+        return self.trial(
+            lambda round_: self.fit(name, setup, round_),
+            lambda round_: self.test_data(tested or setup, round_, whole),
+        )
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One detector's outcomes over the rounds."""
+
+    outcomes: list[Outcome]
+    thresholds: list[float]
+    needs_labels: bool
+    draws: int
+
+    @cached_property
+    def summary(self) -> dict[str, Any]:
+        return summarise(self.outcomes, self.draws, self.needs_labels)

@@ -1,0 +1,49 @@
+"""From a detector's scores to results in the user's own step numbers."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from georeason_jax.core.data import StepData
+from georeason_jax.core.result import Result, StepResult
+from georeason_jax.core.trace import Trace
+from georeason_jax.metrics import decide
+from georeason_jax.pipeline.saving import Trained
+
+
+def step_number(trace: Trace, predicted: int) -> int | None:
+    """A prediction's index among all of the trace's steps, blank ones included."""
+    return None if predicted < 0 else trace.written_steps[predicted]
+
+
+def make_results(trained: Trained, traces: Sequence[Trace], data: StepData) -> list[Result]:
+    """Scores the traces, whose written steps' columns are in `data`."""
+    fitted, profile = trained.fitted, trained.profile
+    assert profile is not None
+    scores = fitted.scores(data)
+    places, distances = profile.measure(fitted.view(data))
+    cuts = np.cumsum(data.lengths)[:-1]
+    results = []
+    for trace, wrong, path, predicted, unfamiliar in zip(
+        traces,
+        np.split(scores.wrong, cuts),
+        np.split(places, cuts),
+        decide(scores, fitted.threshold).tolist(),
+        profile.unfamiliar(distances, data.lengths).tolist(),
+        strict=True,
+    ):
+        # A blank step adds no risk, and keeps what the steps before it had.
+        so_far = np.zeros(len(trace.steps))
+        so_far[trace.written_steps] = wrong
+        so_far = np.maximum.accumulate(so_far)
+        here = np.diff(so_far, prepend=0)
+        place = dict(zip(trace.written_steps, map(tuple, path.tolist()), strict=True))
+        steps = tuple(
+            StepResult(text, float(here[index]), float(so_far[index]), place.get(index))
+            for index, text in enumerate(trace.steps)
+        )
+        first_error = step_number(trace, predicted)
+        results.append(
+            Result(trace.id, trace.prompt, steps, first_error, float(so_far[-1]), unfamiliar)
+        )
+    return results

@@ -1,0 +1,50 @@
+"""Scores steps as they arrive."""
+
+import numpy as np
+
+from georeason_jax.backbone.model import Backbone, check_finite
+from georeason_jax.backbone.stream import Reader
+from georeason_jax.core.data import TOKENS, StepData
+from georeason_jax.core.errors import InputError
+from georeason_jax.core.result import Result
+from georeason_jax.core.trace import SEPARATOR, Trace
+from georeason_jax.pipeline.results import make_results
+from georeason_jax.pipeline.saving import Trained
+from georeason_jax.states.extraction import token_counts
+
+
+class Stream:
+    """One growing answer. Made by `Detector.stream`; earlier steps stay in the model's cache."""
+
+    def __init__(self, trained: Trained, backbone: Backbone, prompt: str) -> None:
+        self._trained, self._backbone, self._prompt = trained, backbone, prompt
+        self._reader = Reader(backbone, trained.fitted.columns)
+        self._steps: list[str] = []
+        # The hazard model does not read the prompt's row.
+        self._columns = {
+            name: np.zeros((1, backbone.width), np.float32) for name in trained.fitted.columns
+        }
+
+    def add(self, step: str, last: bool = False) -> Result:
+        """Reads one more step, and returns the result for the answer so far.
+
+        Args:
+            step: Its text, without the blank line after it.
+            last: Whether the answer ends here. Some tokenizers join a step's end to what follows.
+        """
+        trace = Trace(self._prompt, [*self._steps, step])
+        more = "" if last else SEPARATOR + "The"
+        [encoded] = self._backbone.encoder.encode([trace.without_blanks()], more)
+        if problem := self._backbone.cannot_read(encoded):
+            raise InputError(f"step {len(trace.steps)}: {problem}")
+        if step.strip():
+            rows = self._reader.read(
+                encoded.tokens, min(encoded.spans[-1, 0], len(encoded.tokens) - 1)
+            )
+            check_finite(rows, trace)
+            self._columns = {
+                name: np.vstack([old, rows[name]]) for name, old in self._columns.items()
+            }
+        self._steps.append(step)
+        data = StepData.of([self._columns | {TOKENS: token_counts(encoded)}])
+        return make_results(self._trained, [trace], data)[0]

@@ -1,0 +1,48 @@
+"""The two self-contained HTML pages: scored traces, and the paper's tables."""
+
+from base64 import b64encode
+from collections.abc import Sequence
+
+import numpy as np
+from jinja2 import Environment, PackageLoader
+
+from georeason_jax.core.result import UNFAMILIAR, Result, percent
+from georeason_jax.report.maths import with_maths
+from georeason_jax.report.tables import Table
+
+_PATH_SIZE, _PATH_MARGIN = 170, 14
+
+
+def _path(result: Result) -> list[tuple[int, float, float]]:
+    """Each written step's index and its place in a square picture."""
+    indices = [index for index, step in enumerate(result.steps) if step.place is not None]
+    places = np.array([result.steps[index].place for index in indices])
+    places -= (places.max(axis=0) + places.min(axis=0)) / 2
+    places *= (_PATH_SIZE / 2 - _PATH_MARGIN) / max(np.abs(places).max(), 1e-9)
+    pixels = np.round(_PATH_SIZE / 2 + places * [1, -1], 1).tolist()
+    return [(index, x, y) for index, (x, y) in zip(indices, pixels, strict=True)]
+
+
+_templates = Environment(
+    loader=PackageLoader("georeason_jax.report"),
+    autoescape=True,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_templates.filters |= {"maths": with_maths, "percent": percent, "path": _path}
+_templates.filters["base64"] = lambda content: b64encode(content).decode()
+
+
+def scores_page(results: Sequence[Result], failures: Sequence[str], detector: str) -> str:
+    """Traces ranked by risk, after the messages of any records that could not be scored."""
+    return _templates.get_template("scores.html").render(
+        results=sorted(results, key=lambda result: -result.p_error),
+        failures=failures,
+        detector=detector,
+        unfamiliar=UNFAMILIAR,
+        size=_PATH_SIZE,
+    )
+
+
+def tables_page(tables: Sequence[Table], notes: Sequence[str]) -> str:
+    return _templates.get_template("tables.html").render(tables=tables, notes=notes)

@@ -1,0 +1,101 @@
+"""A table of results that prints as Markdown, HTML or terminal text."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+CONTROLS = ("teacher_on_noise", "teacher_on_swapped", "shape_only", "tfidf")
+
+
+@dataclass(frozen=True)
+class Figure:
+    """A fraction, shown in percent.
+
+    Attributes:
+        interval: Its 95% interval.
+        paper: The paper's value, in percent.
+        degenerate: A detector that reads labels, on data where it can copy them.
+    """
+
+    value: float | None
+    interval: Sequence[float | None] | None = None
+    paper: float | None = None
+    degenerate: bool = False
+
+    def __str__(self) -> str:
+        if self.value is None or math.isnan(self.value):
+            return "n/a"
+        text = f"{100 * self.value:.1f}" + "†" * self.degenerate
+        low, high = self.interval or (None, None)
+        if low is not None and high is not None and not math.isnan(low):
+            text += f" [{100 * low:.0f}, {100 * high:.0f}]"
+        return text if self.paper is None else f"{text} (paper {self.paper})"
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[Figure | str]]
+    note: str = ""
+    picture: bytes | None = None  # A PNG that goes with it.
+
+    def markdown(self, heading: str = "###") -> str:
+        def line(cells: Sequence[Any]) -> str:
+            return "| " + " | ".join(str(cell).replace("|", "\\|") for cell in cells) + " |"
+
+        lines = [line(self.header), "|" + "---|" * len(self.header), *map(line, self.rows)]
+        parts = [f"{heading} {self.title}", "\n".join(lines), self.note]
+        return "\n\n".join(part for part in parts if part) + "\n"
+
+
+def figure(summary: Mapping[str, Any], metric: str, paper: float | None = None) -> Figure:
+    """One metric of a detector's entry in `metrics.json`."""
+    return Figure(summary[metric], summary["intervals"][metric], paper, summary["degenerate"])
+
+
+def row_name(name: str, needs_labels: bool) -> str:
+    marks = ["control"] * (name in CONTROLS) + ["needs labels"] * needs_labels
+    return f"{name} ({', '.join(marks)})" if marks else name
+
+
+def metrics_table(report: Mapping[str, Any]) -> Table:
+    """The table that `train` and `eval` print."""
+    detectors, sources = report["detectors"], ", ".join(report["sources"])
+    shown = ("auroc", "auroc_to_first_error", "error_accuracy", "clean_accuracy", "f1")
+    header = ["detector", "AUROC", "AUROC to first error", "error acc.", "clean acc.", "F1"]
+    if not any(math.isfinite(each["error_accuracy"]) for each in detectors.values()):
+        shown, header = ("trace_auroc", "clean_accuracy"), ["detector", "trace AUROC", "clean acc."]  # type: ignore[assignment]
+    rows = [
+        [row_name(name, each["needs_labels"])]
+        + [Figure(each[m]) if m.endswith("accuracy") else figure(each, m) for m in shown]
+        for name, each in detectors.items()
+    ]
+    note = "Percent, with 95% intervals over problems."
+    if any(each["needs_labels"] for each in detectors.values()):
+        note += " The teacher reads the test labels: compare it with its two controls."
+    if "generated" in report["sources"]:
+        note += " The source `generated` is word problems made by a program."
+    if degenerate := [name for name, each in detectors.items() if each["degenerate"]]:
+        note += " † Degenerate: on one-step traces these copy the label."
+        alone = {name: detectors[name].get("several_steps") for name in degenerate}
+        scores = [f"{name} {Figure(each['f1'])}" for name, each in alone.items() if each]
+        note += f" F1 on traces of several steps alone: {', '.join(scores)}." if scores else ""
+    title = f"{report['traces']:,} test traces of {sources}, read by {report['model']}"
+    return Table(title, header, rows, note)
+
+
+def official_table(report: Mapping[str, Any]) -> Table:
+    detectors = report["detectors"]
+    subsets = list(detectors["hazard"]["subsets"])
+    rows = [
+        [
+            row_name(name, False),
+            *(figure(each["subsets"][s], "f1") for s in subsets),
+            figure(each, "f1"),
+        ]
+        for name, each in detectors.items()
+    ]
+    note = f"Trained on {report['training_traces']:,} traces. One threshold, from gsm8k."
+    return Table("ProcessBench's official F1", ["detector", *subsets, "mean"], rows, note)  # type: ignore[arg-type]

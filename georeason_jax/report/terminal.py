@@ -1,0 +1,89 @@
+"""Terminal output. Users' text is only ever passed as `Text`, which rich does not interpret."""
+
+import logging
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from rich import box, progress
+from rich.console import Console
+from rich.table import Table as Grid
+from rich.text import Text
+
+from georeason_jax.core.result import UNFAMILIAR, Result, percent, printable
+from georeason_jax.report.tables import Table
+
+logger = logging.getLogger(__name__)
+
+_BAR = 8
+_LOG_SECONDS = 30
+
+
+def _console() -> Console:
+    console = Console(highlight=False)
+    return console if console.is_terminal else Console(highlight=False, width=120)
+
+
+def print_table(table: Table) -> None:
+    grid = Grid(box=box.SIMPLE_HEAD, pad_edge=False)
+    for name in table.header:
+        grid.add_column(Text(printable(name)), overflow="fold")
+    for row in table.rows:
+        grid.add_row(*(Text(printable(str(cell))) for cell in row))
+    _console().print(Text(printable(table.title), "bold"), grid, Text(printable(table.note)))
+
+
+def print_result(result: Result, console: Console | None = None) -> None:
+    """Each step with its risk, and a mark on the likely first error."""
+    console, flagged = console or _console(), result.first_error is not None
+    prompt = " ".join(result.prompt.split())
+    heading = Text(printable(result.id) + "  ", "bold") if result.id else Text()
+    heading.append(printable(prompt if len(prompt) <= 300 else prompt[:300] + "…"), "not bold")
+    grid = Grid(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    grid.add_column("step", justify="right", no_wrap=True)
+    grid.add_column("first error", no_wrap=True)
+    grid.add_column("", overflow="fold")
+    for index, step in enumerate(result.steps):
+        marked = index == result.first_error
+        risk = f"{percent(step.p_first_error):>4} {'█' * round(_BAR * step.p_first_error):<{_BAR}}"
+        cells = f"{'▶ ' * marked}{index + 1}", risk, printable(step.text.strip())
+        grid.add_row(*map(Text, cells), style="bold red" if marked else None)
+    console.print(heading, grid, Text(result.verdict, "red" if flagged else ""), sep="\n")
+    if result.unfamiliar:
+        console.print(Text(UNFAMILIAR, "yellow"))
+    console.print()
+
+
+@contextmanager
+def token_progress(name: str) -> Iterator[Callable[[int, int], None]]:
+    """A bar on standard error with tokens a second and time left; in a log, a line now and then."""
+    console, start = Console(stderr=True), time.monotonic()
+    logged = start
+    bar = progress.Progress(
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.TaskProgressColumn(),
+        progress.TextColumn("{task.fields[rate]:,.0f} tokens/s"),
+        progress.TimeRemainingColumn(),
+        console=console,
+        disable=not console.is_terminal,
+        transient=True,
+    )
+    task = bar.add_task(name, total=None, rate=0)
+
+    def update(done: int, total: int) -> None:
+        nonlocal logged
+        now = time.monotonic()
+        rate = done / max(now - start, 1e-9)
+        bar.update(task, completed=done, total=total, rate=rate)
+        if done and (done == total or (bar.disable and now - logged > _LOG_SECONDS)):
+            logged, left = now, (total - done) / rate
+            logger.info(
+                "%s: %d of %d tokens, %.0f tokens/s, %.0f s left", name, done, total, rate, left
+            )
+
+    if bar.disable:
+        yield update
+    else:
+        with bar:
+            yield update

@@ -1,0 +1,1 @@
+"""The optax loop and its checkpoints."""

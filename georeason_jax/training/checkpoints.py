@@ -1,0 +1,60 @@
+"""Orbax checkpoints of a training state, which load on any number of devices."""
+
+import logging
+import shutil
+from pathlib import Path
+from typing import Any, TypeVar
+
+import jax
+
+logger = logging.getLogger(__name__)
+
+State = TypeVar("State")
+
+
+def _saved(folder: Path) -> list[Path]:
+    """Finished checkpoints, newest first. Orbax gives unfinished ones a suffix."""
+    return sorted(folder.resolve().glob("[0-9]" * 6), reverse=True)
+
+
+def _context() -> Any:
+    """Each process trains its own folds, so Orbax must not wait for the others."""
+    from orbax.checkpoint import v1 as ocp
+
+    me, context = jax.process_index(), ocp.Context()
+    context.multiprocessing.primary_host = me
+    context.multiprocessing.active_processes = {me}
+    context.multiprocessing.barrier_sync_key_prefix = f"process{me}"
+    return context
+
+
+def save(folder: Path, epoch: int, state: Any) -> None:
+    """Writes the state, then removes all but this checkpoint and the one before it."""
+    from orbax.checkpoint import v1 as ocp
+
+    folder.mkdir(parents=True, exist_ok=True)
+    with _context():
+        leaves = jax.device_get(jax.tree.leaves(state))
+        ocp.save(folder.resolve() / f"{epoch:06d}", leaves, overwrite=True)
+    for old in _saved(folder)[2:]:
+        shutil.rmtree(old)
+
+
+def restore(folder: Path, like: State) -> State:
+    """The newest readable checkpoint, placed as `like` is; or `like` if there is none."""
+    leaves, structure = jax.tree.flatten(like)
+    for path in _saved(folder):
+        from orbax.checkpoint import v1 as ocp
+
+        try:
+            with _context():
+                loaded = ocp.load(path, jax.device_get(leaves))
+        except Exception:  # Orbax and TensorStore report damage with many types.
+            logger.warning("%s is damaged, so training goes back to before it.", path)
+            continue
+        placed = [
+            jax.device_put(new, old.sharding) if isinstance(old, jax.Array) else new
+            for new, old in zip(loaded, leaves, strict=True)
+        ]
+        return jax.tree.unflatten(structure, placed)
+    return like

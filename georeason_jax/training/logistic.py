@@ -1,0 +1,126 @@
+"""Penalised logistic regression by L-BFGS, for many penalties at once and any number of rows.
+
+The problem is convex, so this has no learning rate or seed. The rows are written once to a
+temporary file and mapped, which keeps memory flat over the many passes.
+"""
+
+import tempfile
+from collections.abc import Iterable, Iterator
+from typing import IO, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from scipy.optimize import minimize
+
+from georeason_jax.core.runtime import cache_home, data_sharding
+
+_ITERATIONS = 150
+_TOLERANCE = 1e-6
+
+
+class Rows(NamedTuple):
+    """Features `(n, features)` and 0/1 targets `(n,)`.
+
+    Without targets the rows are a bag, of which at least one is known to be positive.
+    """
+
+    features: np.ndarray
+    targets: np.ndarray | None
+    fold: int = 0
+
+
+class _Chunk(NamedTuple):
+    features: np.ndarray
+    targets: np.ndarray  # -1 in bags and padding
+    bags: np.ndarray  # A number below the chunk's height in bags, and that height elsewhere.
+    folds: np.ndarray
+
+
+def _chunks(groups: Iterable[Rows], height: int) -> Iterator[_Chunk]:
+    """Fills chunks of one shape without splitting a group."""
+    chunk, used = None, 0
+    for features, targets, fold in groups:
+        if chunk is None or used + len(features) > height:
+            if chunk is not None:
+                yield chunk
+            empty = np.zeros((height, features.shape[1]), np.float32)
+            chunk, used = _Chunk(empty, *np.repeat(np.int32([[-1], [height], [0]]), height, 1)), 0
+        place = slice(used, used + len(features))
+        chunk.features[place], chunk.folds[place] = features, fold
+        if targets is None:
+            chunk.bags[place] = used
+        else:
+            chunk.targets[place] = targets
+        used = place.stop
+    if chunk is not None:
+        yield chunk
+
+
+def _spill(chunks: Iterable[_Chunk], file: IO[bytes]) -> list[_Chunk]:
+    labels = []
+    for chunk in chunks:
+        file.write(chunk.features.data)
+        labels.append(chunk[1:])
+    file.flush()
+    mapped = np.memmap(file, np.float32, "r", shape=(len(labels), *chunk.features.shape))
+    return [_Chunk(np.asarray(x), *rest) for x, rest in zip(mapped, labels, strict=True)]
+
+
+@jax.jit
+@jax.value_and_grad
+def _loss(weights: jax.Array, chunk: _Chunk, held_out: jax.Array) -> jax.Array:
+    logits = jnp.matmul(chunk.features, weights[:-1], precision="highest") + weights[-1:]
+    targets, height = chunk.targets[:, None], len(logits)
+    known = optax.sigmoid_binary_cross_entropy(logits, jnp.broadcast_to(targets, logits.shape))
+    # Minus the log of the chance that no row of a bag is positive.
+    surprise = jax.ops.segment_sum(jax.nn.softplus(logits), chunk.bags, height)
+    is_bag = (chunk.bags == jnp.arange(height))[:, None]
+    bags = -jnp.log(-jnp.expm1(-jnp.where(is_bag, surprise + 1e-12, 1)))
+    used = chunk.folds[:, None] != held_out[None]
+    return known.sum(where=used & (targets >= 0)) + bags.sum(where=used & is_bag)
+
+
+def fit_logistic(
+    groups: Iterable[Rows], variances: np.ndarray, longest: int, held_out: np.ndarray | None = None
+) -> np.ndarray:
+    """The most probable weights under Gaussian priors.
+
+    Args:
+        groups: The standardised rows, a trace at a time.
+        variances: `(features, fits)`, each weight's prior variance (scikit-learn's C). A zero
+            leaves that feature out of that fit.
+        longest: The most rows in one group.
+        held_out: `(fits,)`, the fold that each fit does not see.
+
+    Returns:
+        `(features + 1, fits)`, with the unpenalised intercepts last.
+    """
+    height = 1024 * -(-longest // 1024)
+    height += -height % jax.local_device_count()
+    held_out = np.full(variances.shape[1], -1) if held_out is None else held_out
+    cache_home().mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryFile(dir=cache_home()) as file:
+        chunks, sharding = _spill(_chunks(groups, height), file), data_sharding()
+        # Solving for weights over these scales evens out the curvature.
+        curvature = 0.15 * sum(((c.targets >= 0) | (c.bags < height)).sum() for c in chunks)
+        scale = np.sqrt(variances / (1 + curvature * variances))
+        scale = np.vstack([scale, np.full_like(scale[:1], curvature**-0.5)])
+        prior = np.vstack([1 / (1 + curvature * variances), np.zeros_like(scale[:1])])
+
+        def objective(flat: np.ndarray) -> tuple[float, np.ndarray]:
+            free = flat.reshape(scale.shape)
+            weights = jnp.asarray(scale * free, jnp.float32)
+            value, gradient = np.sum(prior * free**2) / 2, prior * free
+            for chunk in chunks:
+                placed = jax.device_put(chunk, sharding)
+                part, slope = jax.device_get(_loss(weights, placed, held_out))
+                value, gradient = value + part, gradient + scale * slope
+            return float(value), gradient.ravel()
+
+        options = {"maxiter": _ITERATIONS, "ftol": _TOLERANCE}
+        found = minimize(
+            objective, np.zeros(scale.size), jac=True, method="L-BFGS-B", options=options
+        )
+    return (scale * found.x.reshape(scale.shape)).astype(np.float32)
