@@ -4,7 +4,6 @@ Each case has a small and a large size. Cold time includes compiling; warm time 
 calls after it. Every result is compared with its peer's, and the note says how close they are.
 """
 
-import argparse
 import time
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -193,20 +192,3 @@ def bootstrap_row(traces: int, draws: int) -> Row:
         peer,
         note,
     )
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true", help="time the small sizes only")
-    for row in rows(parser.parse_args().quick):
-        print(
-            f"{row['case']}\n"
-            f"  cold {row['cold_seconds']:.3f} s, warm {row['seconds']:.3f} s; {row['note']}\n"
-            f"  {row['peer']}: {row['peer_seconds']:.3f} s, "
-            f"{row['peer_seconds'] / row['seconds']:.1f}x the warm time",
-            flush=True,
-        )
-
-
-if __name__ == "__main__":
-    main()

@@ -1,6 +1,7 @@
 """The text that the model reads, its tokens, and which of them belong to each step."""
 
 import hashlib
+import re
 from collections.abc import Sequence
 from datetime import date
 from itertools import pairwise
@@ -12,6 +13,7 @@ from georeason_jax.core.trace import SEPARATOR, Trace
 
 # Some chat templates print today's date, which would change every state overnight.
 _TEMPLATE_DATE = date(2024, 7, 26)
+_TODAY = re.compile(r"""strftime_now\(\s*(['"])(.*?)\1\s*\)""")
 _MARK = "\ue000"
 
 Span = tuple[int, int]
@@ -40,10 +42,12 @@ class Encoder:
         self._special += [
             i for i in (tokenizer.bos_token_id, tokenizer.eos_token_id) if i is not None
         ]
+        template = tokenizer.get_chat_template() if tokenizer.chat_template else ""
+        self._template = _TODAY.sub(lambda call: repr(_TEMPLATE_DATE.strftime(call[2])), template)
         self._head, _, self._tail = self.render(_MARK).partition(_MARK)
         # A chat template writes its own BOS.
         adds_bos = tokenizer("a")["input_ids"][:1] == [tokenizer.bos_token_id]
-        self._bos = [tokenizer.bos_token_id] if adds_bos and not tokenizer.chat_template else []
+        self._bos = [tokenizer.bos_token_id] if adds_bos and not self._template else []
 
     @property
     def text_format(self) -> str:
@@ -52,13 +56,13 @@ class Encoder:
 
     def render(self, prompt: str) -> str:
         """Everything that comes before the answer."""
-        if not self.tokenizer.chat_template:
+        if not self._template:
             return prompt + SEPARATOR
         return self.tokenizer.apply_chat_template(
             [{"role": "user", "content": prompt}],
             tokenize=False,
             add_generation_prompt=True,
-            strftime_now=_TEMPLATE_DATE.strftime,
+            chat_template=self._template,
         )
 
     def encode(self, traces: Sequence[Trace], more: str = "") -> list[Encoded]:

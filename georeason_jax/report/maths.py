@@ -41,10 +41,10 @@ def with_maths(text: str) -> Markup:
     for match in _MATHS.finditer(text):
         tex = match[match.lastgroup or 0]
         display = "block" if match.lastgroup in ("a", "b") else "inline"
+        # The converter would expand macros, drop what follows a percent sign, and guess at braces.
+        if re.search(r"\\(def|(re)?new\w+)|(?<!\\)%", tex) or tex.count("{") != tex.count("}"):
+            continue
         try:
-            # The converter would expand macro definitions, and drop what follows a percent sign.
-            if re.search(r"\\(def|(re)?new\w+)|(?<!\\)%", tex):
-                continue
             drawn = _serialise(convert_to_element(tex, display=display))
         except Exception:  # It has a dozen error types. TeX that it cannot read stays text.
             continue

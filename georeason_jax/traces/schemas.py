@@ -36,11 +36,14 @@ _BENCHMARKS: list[tuple[tuple[str, ...], Reader]] = [
 ]
 
 
+_PARTS = ("prompt", "steps", "response", "label", "correct")
+
+
 def find_reader(fields: Fields, options: ReadOptions) -> Reader | None:
     """The reader for these fields. Naming a column rules out the benchmarks' schemas."""
     if is_own(fields, options):
         return read_own
-    if replace(options, id_column=None, split="auto") != DEFAULT_OPTIONS:
+    if any(getattr(options, f"{part}_column") for part in _PARTS):
         return None
     return next((reader for names, reader in _BENCHMARKS if fields.has(*names)), None)
 

@@ -6,6 +6,7 @@ temporary file and mapped, which keeps memory flat over the many passes.
 
 import tempfile
 from collections.abc import Iterable, Iterator
+from itertools import chain, pairwise
 from typing import IO, NamedTuple
 
 import jax
@@ -17,7 +18,7 @@ from scipy.optimize import minimize
 from georeason_jax.core.runtime import cache_home, data_sharding
 
 _ITERATIONS = 150
-_TOLERANCE = 1e-6
+_TOLERANCE = 1e-5
 
 
 class Rows(NamedTuple):
@@ -112,11 +113,11 @@ def fit_logistic(
         def objective(flat: np.ndarray) -> tuple[float, np.ndarray]:
             free = flat.reshape(scale.shape)
             weights = jnp.asarray(scale * free, jnp.float32)
+            parts = (_loss(weights, jax.device_put(chunk, sharding), held_out) for chunk in chunks)
             value, gradient = np.sum(prior * free**2) / 2, prior * free
-            for chunk in chunks:
-                placed = jax.device_put(chunk, sharding)
-                part, slope = jax.device_get(_loss(weights, placed, held_out))
-                value, gradient = value + part, gradient + scale * slope
+            # Pairs keep one chunk computing while the one before it is added up.
+            for (part, slope), _ in pairwise(chain(parts, [(0, 0)])):
+                value, gradient = value + float(part), gradient + scale * np.asarray(slope)
             return float(value), gradient.ravel()
 
         options = {"maxiter": _ITERATIONS, "ftol": _TOLERANCE}

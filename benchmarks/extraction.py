@@ -1,0 +1,172 @@
+"""Step states against transformers, side by side, on fresh real traces in every round.
+
+    python benchmarks/extraction.py --data math.jsonl
+    python benchmarks/extraction.py --data math.jsonl --shape 1.5B 7B --tokens 200000   # a GPU
+
+Each side runs in a process of its own, so that cold time and peak memory are its own. They take
+turns within each round, so that a drifting machine affects all alike.
+"""
+
+import argparse
+import multiprocessing
+import os
+import resource
+import statistics
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import peers
+
+from georeason_jax import Trace
+from georeason_jax.traces import read_traces
+
+SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+@dataclass(frozen=True)
+class Side:
+    """`kind` is ours, tuned, compiled or usual. `depth` is a share of the model's."""
+
+    kind: str
+    precision: str
+    depth: float = 1.0
+
+    def __str__(self) -> str:
+        return f"{self.kind}, {self.precision}, {self.depth:.0%} depth"
+
+    def start(self, model: str) -> Callable[[Sequence[Trace]], list[np.ndarray]]:
+        if self.kind != "ours":
+            return peers.start(self.kind, model, self.precision)
+        from georeason_jax import Backbone
+
+        backbone = Backbone.load(model, precision=self.precision)
+        return lambda traces: backbone.step_states(traces, round(self.depth * backbone.blocks))
+
+
+def serve(side: Side, model: str, pipe: Connection) -> None:
+    began = time.perf_counter()
+    run = side.start(model)
+    while True:
+        setup, traces = time.perf_counter() - began if began else 0.0, pipe.recv()
+        start, began = time.perf_counter(), 0.0
+        states = run(traces)
+        seconds = time.perf_counter() - start + setup
+        pipe.send((seconds, peak_megabytes(side), np.concatenate(states)))
+
+
+def peak_megabytes(side: Side) -> float:
+    """Of the accelerator if there is one, and otherwise of the process."""
+    if side.kind == "ours":
+        import jax
+
+        on_device = (jax.devices()[0].memory_stats() or {}).get("peak_bytes_in_use", 0)
+    else:
+        on_device = peers.peak_bytes()
+    return on_device / 2**20 or resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**10
+
+
+def race(title: str, model: str, sides: list[Side], rounds: list[list[Trace]], count: Any) -> None:
+    """The first round is cold: it includes imports, loading, and compiling with no cache."""
+    context, workers, rows = multiprocessing.get_context("spawn"), [], {side: [] for side in sides}
+    with tempfile.TemporaryDirectory() as cache:
+        for number, traces in enumerate(rounds):
+            for index, side in enumerate(sides):
+                if not number:
+                    os.environ["JAX_COMPILATION_CACHE_DIR"] = f"{cache}/{index}"
+                    ours, theirs = context.Pipe()
+                    process = context.Process(target=serve, args=(side, model, theirs), daemon=True)
+                    process.start()
+                    theirs.close()
+                    workers.append((process, ours))
+                workers[index][1].send(traces)
+                rows[side].append(workers[index][1].recv())
+        for process, _ in workers:
+            process.kill()
+    tokens = [count(traces) for traces in rounds]
+    print(f"\n{title}: {model}, {len(rounds) - 1} warm rounds of about {tokens[1]:,} tokens\n")
+    print("| side | cold, s | warm, tokens/s | against the first | peak MB | state error |")
+    print("|---|---|---|---|---|---|")
+    first = rows[sides[0]]
+    for side, results in rows.items():
+        rate = statistics.median(n / r[0] for n, r in zip(tokens[1:], results[1:], strict=True))
+        ratio = statistics.median(a[0] / b[0] for a, b in zip(first[1:], results[1:], strict=True))
+        exact = next(rows[other][-1][2] for other in sides if other.depth == side.depth)
+        error = np.linalg.norm(results[-1][2] - exact) / np.linalg.norm(exact)
+        cells = f"{results[0][0]:.1f} | {rate:,.0f} | {ratio:.2f}x | {results[-1][1]:,.0f}"
+        print(f"| {side} | {cells} | {error:.0e} |", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("--data", nargs="+", required=True)
+    parser.add_argument("--model", default=SMALL)
+    parser.add_argument(
+        "--shape", nargs="+", choices=peers.SHAPES, help="random Qwen2.5 weights, for a GPU"
+    )
+    parser.add_argument("--tokens", type=int, default=6000, help="in each round")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument(
+        "--cases", nargs="+", default=["depth", "shared"], choices=["depth", "shared"]
+    )
+    args = parser.parse_args()
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+
+    from transformers import AutoTokenizer
+
+    from georeason_jax.backbone.tokens import Encoder
+
+    encoder = Encoder(AutoTokenizer.from_pretrained(args.model))
+    traces = read_traces(args.data)
+    traces = [traces[i] for i in np.random.default_rng(0).permutation(len(traces))]
+
+    def count(some: Sequence[Trace]) -> int:
+        return sum(len(encoded.tokens) for encoded in encoder.encode(some))
+
+    ends = np.cumsum([len(encoded.tokens) for encoded in encoder.encode(traces)])
+    rounds = [
+        [traces[i] for i in np.flatnonzero(ends // args.tokens == n)]
+        for n in range(1 + args.rounds)
+    ]
+    if not rounds[-1]:
+        parser.error("the data is too small for these rounds; give more, or fewer --tokens")
+
+    def piece(start: int, length: int) -> str:
+        text = " ".join(step for trace in traces[-start - 9 : -start - 1] for step in trace.steps)
+        return encoder.tokenizer.decode(encoder.tokenizer(text)["input_ids"][:length])
+
+    template = count([Trace("a", ["b"])]) - 2
+    shared = [
+        [Trace(piece(20 * n, 240 - template), [piece(20 * n + k, 120)]) for k in range(1, 17)]
+        for n in range(1 + args.rounds)
+    ]
+    exact, rough = ("bfloat16", ["float8"]) if args.shape else ("float32", ["bfloat16", "int8"])
+    tuned, ours = Side("tuned", exact), Side("ours", exact)
+    sides = [tuned, Side("usual", exact), *[Side("compiled", exact)] * bool(args.shape), ours]
+    sides += [Side("ours", precision, 2 / 3) for precision in (exact, *rough)]
+    if not args.shape:
+        sides += [Side("tuned", "bfloat16"), Side("ours", "bfloat16")]
+    with tempfile.TemporaryDirectory() as folder:
+        models = [
+            peers.random_qwen(s, Path(folder) / s, encoder.tokenizer) for s in args.shape or ()
+        ]
+        for model in models or [args.model]:
+            # Several copies of a 7B model do not fit one card, so each races the tuned peer alone.
+            for group in [[tuned, side] for side in sides[1:]] if args.shape else [sides]:
+                if "depth" in args.cases:
+                    race("Real traces", model, group, rounds, count)
+            if "shared" in args.cases:
+                race("16 answers to one prompt", model, [tuned, ours], shared, count)
+            if args.shape:
+                print(f"\nThe card's matmul rate allows {peers.matmul_limit(model):,.0f} tokens/s.")
+
+
+if __name__ == "__main__":
+    main()

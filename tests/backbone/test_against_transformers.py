@@ -1,0 +1,160 @@
+import json
+
+import numpy as np
+import pytest
+import support
+
+from georeason_jax import Backbone, InputError, Trace
+from georeason_jax.traces import generated_traces
+
+torch = pytest.importorskip("torch")
+transformers = pytest.importorskip("transformers")
+
+SIZES = {
+    "hidden_size": 48,
+    "intermediate_size": 56,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 6,
+    "num_key_value_heads": 2,
+    "vocab_size": 2100,  # More than one tile of logits.
+    "max_position_embeddings": 2048,
+    "pad_token_id": None,
+}
+ORIGINAL = {"original_max_position_embeddings": 64}
+LLAMA3 = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
+WINDOW = {"sliding_window": 37, "max_window_layers": 1}
+FAMILIES = {
+    "llama2": ("llama", {"num_key_value_heads": 6, "attention_bias": True, "mlp_bias": True}),
+    "llama3": ("llama", {"rope_parameters": LLAMA3 | ORIGINAL | {"rope_theta": 5e5}}),
+    "linear": (
+        "llama",
+        {"rope_parameters": {"rope_type": "linear", "factor": 4.0, "rope_theta": 100.0}},
+    ),
+    "mistral": ("mistral", {"sliding_window": 37, "head_dim": 16}),
+    "qwen2": ("qwen2", WINDOW | {"tie_word_embeddings": True}),
+    "qwen2-window": ("qwen2", WINDOW | {"use_sliding_window": True}),
+    "qwen3-yarn": (
+        "qwen3",
+        {
+            "head_dim": 16,
+            "rope_parameters": {"rope_type": "yarn", "factor": 32.0, "rope_theta": 1e4} | ORIGINAL,
+        },
+    ),
+    "gpt2": ("gpt2", {}),
+}
+PROBLEMS = generated_traces(12)
+LONG = Trace(PROBLEMS[0].prompt, [step for trace in PROBLEMS[:7] for step in trace.steps])
+TRACES = [LONG, *PROBLEMS[:3], Trace(LONG.prompt, [LONG.steps[0], "Another way."])]
+
+
+def random_checkpoint(folder, family, settings):
+    torch.manual_seed(0)
+    sizes = {
+        k: v
+        for k, v in SIZES.items()
+        if family != "gpt2" or k not in ("intermediate_size", "num_key_value_heads")
+    }
+    model = transformers.AutoModelForCausalLM.from_config(
+        transformers.AutoConfig.for_model(family, **sizes | settings)
+    )
+    for name, weight in model.named_parameters():
+        weight.data = torch.randn_like(weight) * 0.2 + ("norm" in name or "ln_" in name)
+    model.save_pretrained(folder, max_shard_size="200KB")
+    support.write_tokenizer(folder)
+    return folder
+
+
+def reference(model, encoded, block):
+    """Each column of one trace, by transformers and the definitions."""
+    seen = {}
+    base = model.base_model
+    hook = (base.h if hasattr(base, "h") else base.layers)[block - 1].register_forward_hook(
+        lambda _, __, out: seen.update(
+            hidden=(out[0] if isinstance(out, tuple) else out)[0].numpy()
+        )
+    )
+    with torch.no_grad(), hook:
+        output = model(torch.tensor(encoded.tokens[None]).long(), output_attentions=True)
+    logs = output.logits[0].double().log_softmax(-1).numpy()
+    own = output.attentions[block - 1][0].diagonal(0, 1, 2).log().sum(0).numpy()
+    rows = []
+    for start, stop in encoded.spans[1:]:
+        states, before = seen["hidden"][start:stop], logs[start - 1 : stop - 1]
+        likelihood = before[np.arange(stop - start), encoded.tokens[start:stop]]
+        entropy = -(np.exp(before) * before).sum(-1)
+        rows.append(
+            {
+                f"mean@{block}": states.mean(0),
+                f"last@{block}": states[-1],
+                f"spread@{block}": states.std(0),
+                f"attention@{block}": [-own[start:stop].mean()],
+                "likelihood": [likelihood.mean(), likelihood.min(), entropy.mean(), entropy.max()],
+            }
+        )
+    return {name: np.array([row[name] for row in rows]) for name in rows[0]}
+
+
+def assert_matches(location, traces, block, skip=()):
+    backbone = Backbone.load(location)
+    model = transformers.AutoModelForCausalLM.from_pretrained(
+        location, dtype=torch.float32, attn_implementation="eager"
+    )
+    expected = [reference(model, encoded, block) for encoded in backbone.encode(traces)]
+    names = [name for name in expected[0] if not name.startswith(skip)]
+    for ours, theirs in zip(backbone.extract(traces, names), expected, strict=True):
+        for name in names:
+            errors = np.linalg.norm(ours[name][1:] - theirs[name], axis=1)
+            assert (errors <= 1e-3 * np.linalg.norm(theirs[name], axis=1)).all(), name
+    return backbone
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_each_family_matches_on_random_sharded_weights(tmp_path, name):
+    backbone = assert_matches(random_checkpoint(tmp_path, *FAMILIES[name]), TRACES, block=2)
+    assert backbone.jax_engine is not None
+    assert len(backbone.source.weight_files()) > 1
+    assert len(backbone.encode([LONG])[0].tokens) > 256
+
+
+@pytest.mark.parametrize("name", ["linear", "llama3", "qwen3-yarn"])
+def test_the_older_spelling_of_rope_gives_the_same_model(tmp_path, name):
+    path = random_checkpoint(tmp_path, *FAMILIES[name]) / "config.json"
+    new, config = Backbone.load(tmp_path).jax_engine.architecture, json.loads(path.read_text())
+    rope = config.pop("rope_parameters")
+    config |= {
+        "rope_theta": rope.pop("rope_theta"),
+        "rope_scaling": {"type": rope.pop("rope_type"), **rope},
+    }
+    path.write_text(json.dumps(config))
+    assert Backbone.load(tmp_path).jax_engine.architecture == new
+
+
+@pytest.mark.parametrize(
+    ("family", "settings"),
+    [
+        ("gemma2", {"head_dim": 8, "final_logit_softcapping": 2.0, "attn_logit_softcapping": None}),
+        ("gpt2", {"scale_attn_by_inverse_layer_idx": True}),
+        ("llama", {"rope_parameters": {"rope_type": "dynamic", "factor": 2.0, "rope_theta": 1e4}}),
+    ],
+)
+def test_anything_else_runs_through_torch_and_says_so(tmp_path, caplog, family, settings):
+    backbone = assert_matches(
+        random_checkpoint(tmp_path, family, settings), TRACES, 2, skip=("attention",)
+    )
+    assert backbone.jax_engine is None
+    assert caplog.text.count("so PyTorch runs it") == 1
+    with pytest.raises(InputError, match="LLM-Check needs the JAX decoder"):
+        backbone.extract(TRACES, ["attention@1"])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("model", "block"),
+    [
+        ("HuggingFaceTB/SmolLM2-135M-Instruct", 30),
+        ("HuggingFaceTB/SmolLM2-360M-Instruct", 32),
+        ("openai-community/gpt2", 12),
+    ],
+)
+def test_real_weights_match(model, block):
+    assert_matches(model, TRACES, block)

@@ -1,0 +1,136 @@
+import json
+from collections import Counter
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from support import QUICK, cli, marked_traces, write_traces
+
+from georeason_jax import Detector, InputError, Label
+from georeason_jax.experiments.mixing import mix
+from georeason_jax.experiments.official import SUBSETS
+from georeason_jax.metrics import auroc
+from georeason_jax.traces import generated_traces, has_error
+
+NEW = marked_traces(60, seed=1)
+
+
+def accuracy(detector, traces):
+    return np.mean(
+        [
+            r.first_error == t.first_error
+            for r, t in zip(detector.score_traces(traces), traces, strict=True)
+        ]
+    )
+
+
+def test_inspect_counts(data_file, capsys):
+    assert cli("inspect", data_file, "--json") == 0
+    summary = json.loads(capsys.readouterr().out)
+    assert (summary["traces"], summary["steps"]) == (
+        150,
+        sum(len(t.steps) for t in marked_traces(150)),
+    )
+
+
+@pytest.mark.parametrize("head", ["hazard", "student"])
+def test_adapt_moves_a_detector_to_another_width_and_tokenizer(run, other_model, tmp_path, head):
+    with pytest.raises(InputError, match="georeason adapt"):
+        Detector.load(run, head, model=other_model).score("q", "a")
+    data = write_traces(
+        tmp_path / "plain.jsonl",
+        [replace(t, first_error=Label.UNKNOWN) for t in marked_traces(100, 2)],
+    )
+    assert (
+        cli(
+            "adapt",
+            "--detector",
+            run,
+            "--head",
+            head,
+            "--model",
+            other_model,
+            "--data",
+            data,
+            "--out",
+            tmp_path / "new",
+        )
+        == 0
+    )
+    adapted = Detector.load(tmp_path / "new")
+    assert adapted.backbone.width == 48
+    assert accuracy(adapted, NEW) > accuracy(Detector.load(run, head), NEW) - 0.15
+
+
+def test_calibrate_bounds_the_false_alarms_on_the_user_s_traces(run, tmp_path, data_file):
+    # Here most clean traces carry the mark that meant an error in training.
+    shifted = [
+        replace(t, first_error=None) if i % 4 else t for i, t in enumerate(marked_traces(200, 3))
+    ]
+    data, out = write_traces(tmp_path / "own.jsonl", shifted[:100]), tmp_path / "new"
+    words = ["calibrate", "--detector", run, "--false-alarm-rate", 0.1, "--out", out]
+    assert cli(*words, "--data", data_file) == 2
+    assert cli(*words, "--data", data) == 0
+    clean = [t for t in shifted[100:] if t.first_error is None]
+    assert accuracy(Detector.load(run), clean) < 0.7 < 0.8 < accuracy(Detector.load(out), clean)
+    assert cli(*words, "--data", data) == 2
+
+
+def test_the_official_protocol_removes_overlap_and_averages_four_subsets(
+    tiny_model, data_file, tmp_path
+):
+    traces = [*NEW, *marked_traces(150)[:8]]
+    test = write_traces(
+        tmp_path / "test.jsonl",
+        [replace(t, source=f"processbench/{SUBSETS[i // 17]}") for i, t in enumerate(traces)],
+    )
+    assert (
+        cli(
+            "official",
+            "--data",
+            data_file,
+            "--test",
+            test,
+            "--model",
+            tiny_model,
+            "--out",
+            tmp_path / "out",
+            *QUICK,
+        )
+        == 0
+    )
+    report = json.loads((tmp_path / "out" / "metrics.json").read_text())
+    hazard = report["detectors"]["hazard"]
+    assert report["training_traces"] == 142
+    assert hazard["f1"] == pytest.approx(
+        np.mean([hazard["subsets"][name]["f1"] for name in SUBSETS])
+    )
+
+
+def test_in_the_mix_length_and_source_say_nothing_about_errors():
+    skewed = [
+        replace(t, source="skewed")
+        for i, t in enumerate(generated_traces(900, 7))
+        if i % 4 == 0 or has_error(t) == (len(t.steps) > 4)
+    ]
+    assert auroc([len(t.steps) for t in skewed], [has_error(t) for t in skewed]) > 0.7
+    mixed = mix(skewed, 0)
+    counts = Counter((t.source, has_error(t)) for t in mixed)
+    assert all(
+        counts[s, True] == counts[s, False] > 20 for s in ("skewed", "corrupted", "generated")
+    )
+    assert (
+        abs(auroc([len("".join(t.steps)) for t in mixed], [has_error(t) for t in mixed]) - 0.5)
+        < 0.03
+    )
+
+
+@pytest.mark.slow
+def test_bundle_writes_detectors_and_a_card(tiny_model, data_file, tmp_path):
+    assert (
+        cli("bundle", "--data", data_file, "--model", tiny_model, "--out", tmp_path / "out", *QUICK)
+        == 0
+    )
+    assert "| marked |" in (tmp_path / "out" / "card.md").read_text().split("A source left out")[1]
+    results = Detector.load(tmp_path / "out").score_traces(NEW)
+    assert auroc([r.p_error for r in results], [has_error(t) for t in NEW]) > 0.7

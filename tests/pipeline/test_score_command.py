@@ -1,0 +1,91 @@
+import json
+import subprocess
+import sys
+
+import pytest
+import support
+from support import cli, read_lines
+
+TRACES = support.marked_traces(4, seed=1)
+RECORDS = [{"id": f"00{i}", "prompt": t.prompt, "steps": t.steps} for i, t in enumerate(TRACES)]
+
+
+def write(path, records):
+    path.write_text("".join(json.dumps(record) + "\n" for record in records))
+    return path
+
+
+def test_bad_records_are_reported_in_place_and_the_rest_are_scored(run, tmp_path, capsys):
+    long = {"id": "long", "prompt": "q", "steps": ["x y " * 900]}
+    path = write(
+        tmp_path / "in.jsonl", [RECORDS[0], {"id": "empty", "prompt": "q"}, long, *RECORDS[1:]]
+    )
+    assert cli("score", path, "--detector", run, "--json") == 1
+    lines = read_lines(capsys.readouterr().out)
+    assert [line["id"] for line in lines] == ["000", "empty", "long", "001", "002", "003"]
+    assert set(lines[1]) == set(lines[2]) == {"id", "error"}
+    assert [line["first_error"] for line in lines if "steps" in line] == [
+        t.first_error for t in TRACES
+    ]
+    assert set(lines[0]["steps"][0]) == {"text", "p_first_error", "p_wrong"}
+
+
+def test_a_spreadsheet_with_its_own_columns_gives_the_same_result(run, tmp_path, capsys):
+    rows = [f'{r["id"]};{r["prompt"]};"' + "\n\n".join(r["steps"]) + '"' for r in RECORDS]
+    (tmp_path / "in.csv").write_text(
+        "\r\n".join(["ID;Task;Work", *rows]), encoding="utf-8-sig", newline=""
+    )
+    assert (
+        cli(
+            "score",
+            tmp_path / "in.csv",
+            "--detector",
+            run,
+            "--json",
+            "--prompt-column",
+            "task",
+            "--response-column",
+            "work",
+        )
+        == 0
+    )
+    assert cli("score", write(tmp_path / "in.jsonl", RECORDS), "--detector", run, "--json") == 0
+    lines = read_lines(capsys.readouterr().out)
+    assert lines[:4] == lines[4:]
+
+
+def test_markup_and_escapes_stay_text_in_the_terminal(run, tmp_path, capsys):
+    nasty = "[bold]x[/bold] \x1b[2J \x9b1m \u202e"
+    assert (
+        cli(
+            "score",
+            write(tmp_path / "in.jsonl", [{"id": nasty, "prompt": nasty, "steps": [nasty]}]),
+            "--detector",
+            run,
+        )
+        == 0
+    )
+    printed = capsys.readouterr().out
+    assert printed.count(r"[bold]x[/bold] \x1b[2J \x9b1m \u202e") == 3
+    assert "\x1b" not in printed
+
+
+@pytest.mark.slow
+def test_standard_input_is_answered_line_by_line(run):
+    command = [
+        sys.executable,
+        "-m",
+        "georeason_jax",
+        "score",
+        "-",
+        "--detector",
+        str(run),
+        "--json",
+    ]
+    with subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+    ) as process:
+        for record in RECORDS[:2]:
+            print(json.dumps(record), file=process.stdin, flush=True)
+            assert json.loads(process.stdout.readline())["id"] == record["id"]
+    assert process.returncode == 0

@@ -1,0 +1,33 @@
+import numpy as np
+from scipy.optimize import minimize
+from scipy.special import expit
+from sklearn.linear_model import LogisticRegression
+
+from georeason_jax.training.logistic import Rows, fit_logistic
+
+RNG = np.random.default_rng(0)
+X = RNG.standard_normal((2500, 7)).astype(np.float32)
+Y = RNG.random(2500) < expit(X[:, 0] - 0.5 * X[:, 1] - 1.5)
+GROUPS = np.arange(2500).reshape(-1, 5)
+
+
+def test_each_fit_matches_scikit_learn_on_its_own_rows():
+    groups = (Rows(X[rows], Y[rows], number % 2) for number, rows in enumerate(GROUPS))
+    weights = fit_logistic(groups, np.tile([0.003, 1.0], (7, 1)), 5, np.array([-1, 1]))
+    for ours, strength, rows in [(weights[:, 0], 0.003, GROUPS), (weights[:, 1], 1.0, GROUPS[::2])]:
+        model = LogisticRegression(C=strength, tol=1e-8).fit(X[rows.ravel()], Y[rows.ravel()])
+        np.testing.assert_allclose(ours, [*model.coef_[0], *model.intercept_], atol=0.01)
+
+
+def test_bags_maximise_the_chance_that_some_row_is_positive():
+    positive = Y[GROUPS].any(axis=1)
+
+    def loss(w):
+        none = np.prod(expit(-X[GROUPS].astype(float) @ w[:-1] - w[-1]), axis=1)
+        return -np.log(np.where(positive, 1 - none, none)).sum() + w[:-1] @ w[:-1] / 2
+
+    groups = (
+        Rows(X[rows], None if bag else Y[rows]) for rows, bag in zip(GROUPS, positive, strict=True)
+    )
+    weights = fit_logistic(groups, np.ones((7, 1)), 5)[:, 0]
+    np.testing.assert_allclose(weights, minimize(loss, np.zeros(8)).x, atol=0.02)
