@@ -19,7 +19,7 @@ from georeason_jax.traces import generated_traces, to_record
 ROOT = Path(__file__).parents[1]
 QUICK = ["--teacher.epochs", 6, "--student.epochs", 6, "--student.learning-rate", 0.02]
 QUICK += ["--student.hidden", 8, "--lens.rank", 4, "--draws", 50, "--depths", "[0.7]"]
-TEMPLATE = "<s><|user|>{{ messages[0]['content'] }}<|end|>\n{% if add_generation_prompt %}<|bot|>{% endif %}"
+TEMPLATE = "<s><|user|>{{ messages[0]['content'] }}<|end|>\n{{ '<|bot|>' * add_generation_prompt }}"
 
 
 def cli(*words):

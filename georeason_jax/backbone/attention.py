@@ -34,7 +34,7 @@ class Tiles(NamedTuple):
 class Rows(NamedTuple):
     """The pack unfolded into one padded row per trace, for kernels that need a rectangle."""
 
-    index: ArrayLike  # (traces, length): where in the pack each token is
+    places: ArrayLike  # (traces, length): where in the pack each token is
     lengths: ArrayLike  # (traces,)
     home: ArrayLike  # (tokens,): one place of each token in the flattened rows
 
@@ -114,9 +114,9 @@ def row_attention(
 ) -> jax.Array:
     """The same attention by cuDNN's fused kernel. Only this step pays for padding."""
     output = jax.nn.dot_product_attention(
-        query[rows.index],
-        key[rows.index],
-        value[rows.index],
+        query[rows.places],
+        key[rows.places],
+        value[rows.places],
         scale=1.0,
         is_causal=True,
         query_seq_lengths=rows.lengths,

@@ -4,6 +4,7 @@ The block is compiled once for each pack size and called for each layer in turn.
 stream, norms and softmax are float32 at every precision, so large activations stay finite.
 """
 
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -16,7 +17,7 @@ from georeason_jax.backbone.attention import Rows, Tiles, row_attention, tiled_a
 from georeason_jax.backbone.linear import Linear, apply_linear
 from georeason_jax.backbone.rope import rotate, rotation
 
-_ACTIVATIONS = {
+_ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
     "silu": jax.nn.silu,
     "relu": jax.nn.relu,
     "gelu": partial(jax.nn.gelu, approximate=False),

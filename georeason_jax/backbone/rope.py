@@ -66,7 +66,7 @@ def _yarn_gain(settings: Mapping[str, Any], factor: float) -> float:
 
 def rotation(rope: Rope, positions: jax.Array) -> jax.Array:
     """Cosines and sines `(2, tokens, 1, head_size / 2)`, shared by all blocks."""
-    angles = positions[:, None, None].astype(jnp.float32) * np.float32(rope.frequencies)[None, None]
+    angles = positions[:, None, None].astype(jnp.float32) * jnp.array([[rope.frequencies]])
     return rope.gain * jnp.stack([jnp.cos(angles), jnp.sin(angles)])
 
 

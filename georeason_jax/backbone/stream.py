@@ -26,7 +26,7 @@ class Reader:
         self._weights = self._engine.weights[0]
         self._tokens = np.empty(0, np.int32)
         shape = (0, self._engine.architecture.key_heads, self._engine.architecture.head_size)
-        empty = np.zeros(shape, attention_type(self._weights.block(0)))
+        empty = jnp.zeros(shape, attention_type(self._weights.block(0)))
         self._caches = [self._weights.place(Cache(empty, empty))] * self._engine.depth(columns)
 
     def read(self, tokens: np.ndarray, first: int) -> Columns:
@@ -43,10 +43,10 @@ class Reader:
         positions = np.arange(capacity, dtype=np.int32)
         new = positions[start : start + size]
         slots = Slots(
-            ((new < first) | (new >= len(tokens))).astype(np.int32),
-            *np.int32(
-                [[len(tokens) - 1 - start], [max(first - 1 - start, 0)], [len(tokens) - first]]
-            ),
+            owner=((new < first) | (new >= len(tokens))).astype(np.int32),
+            last=np.array([len(tokens) - 1 - start]),
+            before=np.array([max(first - 1 - start, 0)]),
+            sizes=np.array([len(tokens) - first]),
         )
         tiles = plan_tiles(np.full(capacity, capacity, np.int32), positions, size, start)
         padded = np.pad(tokens[start:], (0, start + size - len(tokens))).astype(np.int32)
@@ -67,5 +67,5 @@ class Writer(Reader):
         """`(vocabulary,)` logits of the token after `tokens`."""
         [hidden] = self.read(tokens, len(tokens) - 1).values()
         norm, head = self._weights.head()
-        hidden = normalise(self._engine.architecture, norm, self._weights.place(hidden))
-        return np.asarray(apply_linear(head, hidden))[0]
+        normalised = normalise(self._engine.architecture, norm, self._weights.place(hidden))
+        return np.asarray(apply_linear(head, normalised))[0]

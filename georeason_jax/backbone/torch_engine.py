@@ -58,9 +58,9 @@ class TorchEngine:
                 shape = (len(pack.tokens), states.shape[-1])
                 hidden.setdefault(block, np.zeros(shape, np.float32))[paths] = states
         results = {
-            name: pool(hidden[block], pack.slots, kind_of(name))
+            name: pool(hidden[depth], pack.slots, kind_of(name))
             for name in columns
-            if (block := block_of(name))
+            if (depth := block_of(name))
         }
         if LIKELIHOOD in columns:
             statistics = self._statistics(hidden[0], pack)

@@ -24,7 +24,7 @@ class _Parser(ArgumentParser):
     def error(self, message: str, *_: Any) -> NoReturn:
         raise InputError(f"{message.strip()}\nSee `{self.prog} --help`.")
 
-    def format_help(self) -> str:
+    def format_help(self, formatter: Any = None) -> str:
         return re.sub(r"--[\w.]+", lambda flag: flag[0].replace("_", "-"), super().format_help())
 
 
@@ -73,7 +73,7 @@ class Parser:
                 words.append("--" + flag[2:].replace("-", "_") + word[len(flag) :])
             else:
                 words.append(word)
-        configs, rest = [], []
+        configs, rest = list[str](), list[str]()
         for before, word in zip(["", *words], words, strict=False):
             if before == "--config":
                 shipped = _CONFIGS / f"{word}.yaml"

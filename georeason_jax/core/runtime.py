@@ -20,7 +20,7 @@ def cache_home() -> Path:
 
 def use_compile_cache() -> None:
     """Turns on JAX's persistent compile cache, unless the user has placed one."""
-    if jax.config.jax_compilation_cache_dir is None:
+    if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", str(cache_home() / "compiled"))
         # Most programs here compile in under the default second, and there are many.
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.0)

@@ -34,7 +34,7 @@ def _fitter(
 def _data_table(data: StepData) -> Table:
     parts = {name: data.take(data.sources == name) for name in sorted(set(data.sources))}
     rows = [
-        [name, f"{len(part):,}", Figure(np.mean(part.labels >= 0)), f"{part.lengths.mean():.1f}"]
+        [name, f"{len(part):,}", Figure((part.labels >= 0).mean()), f"{part.lengths.mean():.1f}"]
         for name, part in parts.items()
     ]
     return Table("Training data", ["source", "traces", "wrong, %", "mean steps"], rows)  # type: ignore[arg-type]
@@ -96,7 +96,7 @@ def bundle(settings: RunSettings, out: Path) -> str:
             reads = " and ".join(fitted.columns) or "no states"
             lines.append(f"- `{name}` reads {reads}, with threshold {fitted.threshold:.3f}.")
         header = ["source", "F1", "F1, best threshold", "shape_only", "shape_only, best threshold"]
-        note = "Trained without the source or its problems. The best threshold is chosen on the source itself."
+        note = "Trained without the source's problems. The best threshold is chosen on the source."
         tables = [_data_table(states.data), _held_out_table(states, settings)]
         tables.append(
             Table("A source left out", header, list(_left_out_rows(states, settings)), note)

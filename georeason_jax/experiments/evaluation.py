@@ -164,7 +164,11 @@ def _report(
         if name != "shape_only" and "shape_only" in outcomes and not needs_labels:
             results[name]["above_shape_only"] = gain(outcomes[name], outcomes["shape_only"], draws)
     sources = sorted({states.traces[row].source for row in lines})
-    report = {"detectors": results, "model": states.origin.model, "sources": sources}
+    report: dict[str, Any] = {
+        "detectors": results,
+        "model": states.origin.model,
+        "sources": sources,
+    }
     report |= {"folds": len(tests), "traces": len(lines), **extra}
 
     predictions = "".join(json.dumps(lines[row]) + "\n" for row in sorted(lines))

@@ -47,7 +47,8 @@ def _chunks(groups: Iterable[Rows], height: int) -> Iterator[_Chunk]:
             if chunk is not None:
                 yield chunk
             empty = np.zeros((height, features.shape[1]), np.float32)
-            chunk, used = _Chunk(empty, *np.repeat(np.int32([[-1], [height], [0]]), height, 1)), 0
+            labels = (np.full(height, fill, np.int32) for fill in (-1, height, 0))
+            chunk, used = _Chunk(empty, *labels), 0
         place = slice(used, used + len(features))
         chunk.features[place], chunk.folds[place] = features, fold
         if targets is None:

@@ -32,9 +32,8 @@ def _to_json(table: Table) -> dict[str, Any]:
 
 def _from_json(saved: dict[str, Any]) -> Table:
     rows = [[c if isinstance(c, str) else Figure(**c) for c in row] for row in saved["rows"]]
-    return Table(
-        **saved | {"rows": rows, "picture": saved["picture"] and b64decode(saved["picture"])}
-    )
+    picture = saved["picture"] and b64decode(saved["picture"])
+    return Table(saved["title"], saved["header"], rows, saved["note"], picture)
 
 
 def reproduce(settings: PaperSettings, out: Path) -> None:
@@ -62,7 +61,7 @@ def reproduce(settings: PaperSettings, out: Path) -> None:
 
 def _write(tables: list[Table], settings: PaperSettings, out: Path) -> None:
     notes = [
-        f"Figures are percent: means over the seeds {', '.join(map(str, settings.seeds))}, each with "
+        f"Percent: means over the seeds {', '.join(map(str, settings.seeds))}, each with "
         "its own split by problem, and 95% bootstrap intervals over problems in brackets.",
         "The teacher reads the labels of the traces that it scores. What it gains from the states "
         "is its distance from teacher_on_noise and teacher_on_swapped. teacher_on_prefix is what "

@@ -43,7 +43,7 @@ def figure_two(lab: Lab) -> Iterator[Table]:
             share = outside_one_sigma(points, clouds[states]["correct"])
             row.append(Figure(share, paper=paper.get(kind)))
         rows.append(row)
-    note = f"Share of {lab.names[0]} test steps outside the correct steps' one-sigma ellipse, for the first seed."
+    note = f"{lab.names[0]}, first seed: test steps outside the correct steps' one-sigma ellipse."
     yield Table("Figure 2. Steps in the lens", ["states", *kinds], rows, note, lens_figure(clouds))
 
 

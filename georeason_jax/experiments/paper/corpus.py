@@ -77,7 +77,7 @@ def corpus_table(models: list[ModelStates], datasets: np.ndarray, shared: np.nda
         inside = datasets == name
         data = first.data.take(inside)
         tokens = sum(
-            data.read(TOKENS, row).sum() for row in np.flatnonzero(inside & first.readable)
+            data.read(TOKENS, row).sum() for row in np.flatnonzero(inside & first.readable).tolist()
         )
         counts = [
             len(data),

@@ -118,7 +118,7 @@ class Lab:
         )
 
     def with_new_lens(self, name: str, source: Setup, target: Setup, round_: Round) -> Fitted:
-        """A teacher with the source's MLP and threshold, and a lens from the target's training split."""
+        """The source's MLP and threshold, with a lens from the target's training split."""
         fitted = self.fit(name, source, round_)
 
         def make() -> Fitted:
@@ -138,8 +138,10 @@ class Lab:
 
         def make() -> Fitted:
             old, new = (self.split(setup, round_).train.unlabelled() for setup in (source, target))
-            depths = (self.models[setup.model].origin.blocks for setup in (source, target))
-            sources = transfer.matching_columns(fitted, *depths, self.models[target.model].columns)
+            was, now = self.models[source.model], self.models[target.model]
+            sources = transfer.matching_columns(
+                fitted, was.origin.blocks, now.origin.blocks, now.columns
+            )
             return transfer.adapt(fitted, old, new, sources)
 
         same = source.model == target.model

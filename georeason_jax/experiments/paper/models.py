@@ -115,7 +115,7 @@ def _by_dataset(lab: Lab, trials: dict[tuple[str, str, int, int], Trial]) -> Tab
 
 
 def adaptation(lab: Lab) -> Iterator[Table]:
-    """Adapted detectors against ones trained on the target, cross-validated on the first dataset."""
+    """Adapted detectors against native ones, cross-validated on the first dataset."""
     rounds = [(lab.settings.seeds[0], fold) for fold in range(lab.settings.adaptation_folds)]
 
     def trial(name: str, source: int, target: int) -> Trial:
