@@ -168,7 +168,7 @@ def run_reproduce(parser: Parser) -> None:
     logger.info("The report is %s", parsed.out / "report.html")
 
 
-_FIXED = ("detectors", "folds", "false_alarm_rate", "states")
+_FIXED = ("detectors", "extra_data", "folds", "false_alarm_rate", "states")
 
 
 def run_official(parser: Parser) -> None:

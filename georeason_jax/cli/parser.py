@@ -14,6 +14,7 @@ _CONFIGS = Path(__file__).parents[1] / "configs"
 # These take several words on the command line, as in `--data a.jsonl b.jsonl`.
 _LISTS = {
     "data": "Files, hub datasets as OWNER/NAME:SPLIT, or `generated`.",
+    "extra_data": "More traces, which are only trained on.",
     "detectors": "Which to run beside the three controls. By default, all that the data allows.",
 }
 

@@ -98,8 +98,10 @@ class Fitter:
             raise InputError(f"{name} needs the column {wanted}, which these states lack")
         if name in HAZARDS:
             data = self._hazard_data()
-            hazard, held_out = fit_hazard(data, choices, name == "hazard_causal", self.seed)
-            return Fitted(hazard, best_threshold(held_out, data.labels))
+            # A source that validation lacks is extra data, which only the weights learn from.
+            tuning = np.isin(data.sources, list(set(self.split.validation.sources)))
+            hazard, held_out = fit_hazard(data, choices, name == "hazard_causal", self.seed, tuning)
+            return Fitted(hazard, best_threshold(held_out, data.labels[tuning]))
         head = self._head(name, [c for each in choices for c in each], teacher, folder)
         return self.freeze(head)
 

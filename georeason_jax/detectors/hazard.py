@@ -141,7 +141,7 @@ def _negative_log_likelihood(logits: np.ndarray, data: StepData) -> np.ndarray:
 
 
 def _cross_fit(
-    model: _Model, data: StepData, folds: np.ndarray
+    model: _Model, data: StepData, folds: np.ndarray, tuning: np.ndarray
 ) -> tuple[float, Arrays, np.ndarray]:
     """The best prior's held-out loss, its fit on all the data, and its held-out logits."""
 
@@ -168,14 +168,19 @@ def _cross_fit(
     logits = apply(model, "logits", {"scaler": scaler, "weights": weights}, data, model.columns)
     logits = logits.reshape(len(logits), len(priors), -1)
     logits = logits[np.arange(len(logits)), :, np.repeat(folds, data.lengths)]
-    losses = _negative_log_likelihood(logits, data)
+    logits = logits[np.repeat(tuning, data.lengths)]
+    losses = _negative_log_likelihood(logits, data.take(tuning))
     best = int(losses.argmin())
     final = weights.reshape(len(weights), len(priors), -1)[:, best, -1:].copy()
     return losses[best], {"scaler": scaler, "weights": final}, logits[:, best]
 
 
 def fit_hazard(
-    data: StepData, candidates: Sequence[Sequence[str]], causal: bool = False, seed: int = 0
+    data: StepData,
+    candidates: Sequence[Sequence[str]],
+    causal: bool = False,
+    seed: int = 0,
+    tuning: np.ndarray | None = None,
 ) -> tuple[Hazard, Scores]:
     """Fits on the steps up to each first error, and on traces marked only right or wrong.
 
@@ -186,16 +191,19 @@ def fit_hazard(
         candidates: The sets of state columns to choose from. `[[]]` gives `shape_only`.
         causal: Use nothing from later steps, the trace's length included.
         seed: Of the inner folds.
+        tuning: A mask of the traces that those choices should suit. By default, all.
 
     Returns:
-        The model, and each trace's scores from a fit that did not see it, for a threshold.
+        The model, and for a threshold, each tuning trace's scores from a fit that did not see it.
     """
     problems, problem = np.unique(data.problems, return_inverse=True)
     folds = np.random.default_rng(seed).permutation(len(problems))[problem] % _INNER_FOLDS
+    tuning = np.ones(len(data), bool) if tuning is None else tuning
     models = [_Model(tuple(states), causal) for states in candidates]
-    fits = [_cross_fit(model, data, folds) for model in models]
+    fits = [_cross_fit(model, data, folds, tuning) for model in models]
     best = int(np.argmin([loss for loss, _, _ in fits]))
     model, (_, arrays, logits) = models[best], fits[best]
+    data = data.take(tuning)
     raw = model.scores(logits, _UNCALIBRATED, data).alarms()
     calibration = _platt(raw, data.labels != Label.CLEAN)
     hazard = Hazard(list(model.states), causal, arrays | {"calibration": calibration})

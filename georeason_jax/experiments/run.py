@@ -20,12 +20,18 @@ from georeason_jax.experiments import folder as run_folder
 from georeason_jax.experiments.evaluation import evaluate_folds
 from georeason_jax.experiments.inputs import given_states, load_model, load_traces, model_states
 from georeason_jax.experiments.settings import DetectorName, RunSettings
-from georeason_jax.experiments.splitting import Roles, assign_roles, require_both_classes
+from georeason_jax.experiments.splitting import (
+    Roles,
+    assign_roles,
+    require_both_classes,
+    with_extra,
+)
 from georeason_jax.metrics import conformal_threshold
 from georeason_jax.pipeline.locations import SCORERS
 from georeason_jax.pipeline.saving import DESCRIPTION, Trained, load_trained, save_trained
 from georeason_jax.states.extraction import States
 from georeason_jax.states.manifest import write_manifest
+from georeason_jax.traces import read_traces
 
 logger = logging.getLogger(__name__)
 
@@ -57,12 +63,20 @@ def _extract(settings: RunSettings, traces: list[Trace], names: list[str]) -> St
     return model_states(backbone, traces, columns_for(names, settings, backbone.blocks), settings)
 
 
+def _extra_traces(settings: RunSettings, traces: list[Trace]) -> list[Trace]:
+    extra = read_traces(settings.extra_data, settings) if settings.extra_data else []
+    if both := {trace.id for trace in traces} & {trace.id for trace in extra}:
+        raise InputError(f"the id {min(both)!r} is in both --data and --extra-data; rename one")
+    return extra
+
+
 def extract_to(settings: RunSettings, out: Path) -> States:
     """Fills a store with all that `train` would read with these settings."""
     if settings.states:
         raise InputError("extract needs --model; --states is for train and eval")
     settings = replace(settings, store=str(out))
-    states = _extract(settings, load_traces(settings), detector_names(settings))
+    traces = load_traces(settings)
+    states = _extract(settings, traces + _extra_traces(settings, traces), detector_names(settings))
     if jax.process_index() == 0:
         write_manifest(out, states)
     return states
@@ -76,7 +90,8 @@ def _absolute(settings: RunSettings) -> RunSettings:
 
     paths = {key: resolve(getattr(settings, key)) for key in ("model", "states")}
     store = settings.store and str(Path(settings.store).resolve())
-    return replace(settings, data=tuple(map(resolve, settings.data)), store=store, **paths)
+    paths |= {key: tuple(map(resolve, getattr(settings, key))) for key in ("data", "extra_data")}
+    return replace(settings, store=store, **paths)
 
 
 def train(settings: RunSettings, out: Path) -> dict[str, Any] | None:
@@ -94,7 +109,12 @@ def train(settings: RunSettings, out: Path) -> dict[str, Any] | None:
     if not (labels >= 0).any():
         needy = [name for name in names if name not in HAZARDS]
         names = _without(names, needy, "no trace marks its first wrong step", settings)
-    inputs: dict[str, Any] = {"records": run_folder.digest(traces)}
+    extra = _extra_traces(settings, traces)
+    inputs: dict[str, Any] = {
+        "records": run_folder.digest(traces),
+        "extra_records": run_folder.digest(extra),
+    }
+    traces += extra
     run_folder.check_folder(out, settings, **inputs)
 
     states = (
@@ -103,8 +123,13 @@ def train(settings: RunSettings, out: Path) -> dict[str, Any] | None:
         else _extract(settings, traces, names)
     )
     folds, calibrate = settings.folds, settings.false_alarm_rate is not None
+    extra_ids = {trace.id for trace in extra}
+    main = states.data.take(np.array([trace.id not in extra_ids for trace in states.traces]))
     roles = [
-        assign_roles(states.data, fold, folds if folds > 1 else 5, settings.seed, calibrate)
+        with_extra(
+            assign_roles(main, fold, folds if folds > 1 else 5, settings.seed, calibrate),
+            states.data,
+        )
         for fold in range(folds)
     ]
     fitters = [

@@ -72,6 +72,7 @@ class RunOptions:
     Attributes:
         model: A hub id or a folder. By default SmolLM2-135M-Instruct.
         revision: The model's branch, tag or commit.
+        extra_data: More traces, which are only trained on.
         detectors: Which to run beside the three controls. By default, all that the data allows.
         folds: Cross-validation folds. 1 is a single split of 60, 20 and 20 percent.
         false_alarm_rate: Set thresholds by split conformal prediction, to flag at most this
@@ -81,6 +82,7 @@ class RunOptions:
 
     model: str | None = None
     revision: str | None = None
+    extra_data: tuple[str, ...] = ()
     detectors: tuple[DetectorName, ...] = ()
     folds: int = 1
     false_alarm_rate: float | None = None

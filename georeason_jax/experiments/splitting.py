@@ -59,6 +59,16 @@ def assign_roles(
     return Roles(rest & ~validation, validation, calibration, test)
 
 
+def with_extra(roles: Roles, data: StepData) -> Roles:
+    """Extends roles to the rest of `data`, which trains unless its problem has another role."""
+    count = len(roles.train)
+    longer = Roles(*(np.pad(mask, (0, len(data) - count)) for mask in roles))
+    taken = data.problems[longer.validation | longer.calibration | longer.test]
+    free = (data.labels != Label.UNKNOWN) & ~np.isin(data.problems, taken)
+    longer.train[count:] = free[count:]
+    return longer
+
+
 def require_both_classes(labels: np.ndarray, where: str) -> None:
     """Refuses labels from which no threshold can be learnt."""
     clean, wrong = labels == Label.CLEAN, (labels >= 0) | (labels == Label.SOMEWHERE)

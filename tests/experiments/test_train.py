@@ -130,6 +130,38 @@ def test_a_store_trains_with_folds_and_the_controls_always_run(tiny_model, data_
     assert all(fold["calibration"] for fold in load(tmp_path / "run" / "split.json"))
 
 
+def test_extra_data_is_trained_on_and_never_leaks_a_held_out_problem(
+    tiny_model, data_file, tmp_path
+):
+    extra = [
+        replace(t, id=f"extra{i}", source="more")
+        for i, t in enumerate(TRACES + marked_traces(20, 1))
+    ]
+    words = ["--data", data_file, "--extra-data", write_traces(tmp_path / "extra.jsonl", extra)]
+    assert (
+        cli(
+            "train",
+            *words,
+            "--model",
+            tiny_model,
+            "--out",
+            tmp_path / "run",
+            "--detectors",
+            "hazard",
+            *QUICK,
+        )
+        == 0
+    )
+    [split], by_id = load(tmp_path / "run" / "split.json"), {t.id: t for t in TRACES + extra}
+    assert [len(split[role]) for role in ("train", "validation", "test")] == [90 + 90 + 20, 30, 30]
+    trained, held = (
+        {by_id[i].prompt for i in ids}
+        for ids in (split["train"], split["validation"] + split["test"])
+    )
+    assert not trained & held
+    assert cli("eval", "--run", tmp_path / "run") == 0
+
+
 def test_traces_marked_only_right_or_wrong_train_the_hazard(tiny_model, tmp_path):
     traces = [
         t if t.first_error is None else replace(t, first_error=Label.SOMEWHERE) for t in TRACES

@@ -1,0 +1,33 @@
+"""What users stored in format 1 opens in every later version. Never regenerate these fixtures."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from support import cli, read_lines
+
+from georeason_jax import Detector
+from georeason_jax.pipeline.results import make_results
+from georeason_jax.states.manifest import open_store
+
+FORMAT1 = Path(__file__).parent / "fixtures" / "format1"
+
+
+def test_the_store_and_every_detector_give_the_recorded_results(tmp_path):
+    run = shutil.copytree(FORMAT1 / "run", tmp_path / "run")
+    record = json.loads((run / "run.json").read_text())
+    record["settings"]["states"] = str(FORMAT1 / "store")
+    (run / "run.json").write_text(json.dumps(record))
+    assert cli("eval", "--run", run, "--out", tmp_path / "out") == 0
+    ours, theirs = (
+        read_lines((p / "predictions.jsonl").read_text()) for p in (tmp_path / "out", run)
+    )
+    assert ours == theirs
+
+
+def test_an_adapted_detector_gives_the_recorded_probabilities():
+    states = open_store(FORMAT1 / "store")
+    results = make_results(Detector.load(FORMAT1 / "adapted").trained, states.traces, states.data)
+    expected = json.loads((FORMAT1 / "p_error.json").read_text())
+    assert [result.p_error for result in results] == pytest.approx(expected, abs=1e-4)
