@@ -8,16 +8,18 @@ turns within each round, so that a drifting machine affects all alike.
 """
 
 import argparse
-import multiprocessing
 import os
+import pickle
 import resource
 import statistics
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
-from multiprocessing.connection import Connection
 from pathlib import Path
+from subprocess import PIPE, Popen
 from typing import Any
 
 import numpy as np
@@ -36,9 +38,12 @@ class Side:
     kind: str
     precision: str
     depth: float = 1.0
+    python: str = ""
 
     def __str__(self) -> str:
-        return f"{self.kind}, {self.precision}, {self.depth:.0%} depth"
+        return f"{self.kind}, {self.precision}, {self.depth:.0%} depth" + ", newer JAX" * bool(
+            self.python
+        )
 
     def start(self, model: str) -> Callable[[Sequence[Trace]], list[np.ndarray]]:
         if self.kind != "ours":
@@ -49,15 +54,22 @@ class Side:
         return lambda traces: backbone.step_states(traces, round(self.depth * backbone.blocks))
 
 
-def serve(side: Side, model: str, pipe: Connection) -> None:
-    began = time.perf_counter()
-    run = side.start(model)
-    while True:
-        setup, traces = time.perf_counter() - began if began else 0.0, pipe.recv()
-        start, began = time.perf_counter(), 0.0
+def serve() -> None:
+    """A side's process: its settings and then each round arrive on standard input."""
+    side, model = pickle.load(sys.stdin.buffer)
+    start, run = time.perf_counter(), None
+    while traces := pickle.load(sys.stdin.buffer):
+        start = time.perf_counter() if run else start
+        run = run or side.start(model)
         states = run(traces)
-        seconds = time.perf_counter() - start + setup
-        pipe.send((seconds, peak_megabytes(side), np.concatenate(states)))
+        result = time.perf_counter() - start, peak_megabytes(side), np.concatenate(states).tolist()
+        pickle.dump(result, sys.stdout.buffer)
+        sys.stdout.flush()
+
+
+def ask(process: Any, message: Any) -> None:
+    pickle.dump(message, process.stdin)
+    process.stdin.flush()
 
 
 def peak_megabytes(side: Side) -> float:
@@ -73,21 +85,19 @@ def peak_megabytes(side: Side) -> float:
 
 def race(title: str, model: str, sides: list[Side], rounds: list[list[Trace]], count: Any) -> None:
     """The first round is cold: it includes imports, loading, and compiling with no cache."""
-    context, workers, rows = multiprocessing.get_context("spawn"), [], {side: [] for side in sides}
-    with tempfile.TemporaryDirectory() as cache:
-        for number, traces in enumerate(rounds):
+    workers, rows = {}, {side: [] for side in sides}
+    with tempfile.TemporaryDirectory() as cache, ExitStack() as stack:
+        for traces in rounds:
             for index, side in enumerate(sides):
-                if not number:
+                if side not in workers:
                     os.environ["JAX_COMPILATION_CACHE_DIR"] = f"{cache}/{index}"
-                    ours, theirs = context.Pipe()
-                    process = context.Process(target=serve, args=(side, model, theirs), daemon=True)
-                    process.start()
-                    theirs.close()
-                    workers.append((process, ours))
-                workers[index][1].send(traces)
-                rows[side].append(workers[index][1].recv())
-        for process, _ in workers:
-            process.kill()
+                    command = [side.python or sys.executable, __file__, "--serve"]
+                    workers[side] = stack.enter_context(Popen(command, stdin=PIPE, stdout=PIPE))
+                    ask(workers[side], (side, model))
+                ask(workers[side], traces)
+                rows[side].append(pickle.load(workers[side].stdout))
+        for process in workers.values():
+            ask(process, None)
     tokens = [count(traces) for traces in rounds]
     print(f"\n{title}: {model}, {len(rounds) - 1} warm rounds of about {tokens[1]:,} tokens\n")
     print("| side | cold, s | warm, tokens/s | against the first | peak MB | state error |")
@@ -97,7 +107,7 @@ def race(title: str, model: str, sides: list[Side], rounds: list[list[Trace]], c
         rate = statistics.median(n / r[0] for n, r in zip(tokens[1:], results[1:], strict=True))
         ratio = statistics.median(a[0] / b[0] for a, b in zip(first[1:], results[1:], strict=True))
         exact = next(rows[other][-1][2] for other in sides if other.depth == side.depth)
-        error = np.linalg.norm(results[-1][2] - exact) / np.linalg.norm(exact)
+        error = np.linalg.norm(np.subtract(results[-1][2], exact)) / np.linalg.norm(exact)
         cells = f"{results[0][0]:.1f} | {rate:,.0f} | {ratio:.2f}x | {results[-1][1]:,.0f}"
         print(f"| {side} | {cells} | {error:.0e} |", flush=True)
 
@@ -112,6 +122,7 @@ def main() -> None:
         "--shape", nargs="+", choices=peers.SHAPES, help="random Qwen2.5 weights, for a GPU"
     )
     parser.add_argument("--tokens", type=int, default=6000, help="in each round")
+    parser.add_argument("--newer-jax", metavar="PYTHON", help="another environment, for more sides")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument(
         "--cases", nargs="+", default=["depth", "shared"], choices=["depth", "shared"]
@@ -147,12 +158,14 @@ def main() -> None:
         [Trace(piece(20 * n, 240 - template), [piece(20 * n + k, 120)]) for k in range(1, 17)]
         for n in range(1 + args.rounds)
     ]
-    exact, rough = ("bfloat16", ["float8"]) if args.shape else ("float32", ["bfloat16", "int8"])
+    exact, rough = ("bfloat16", ["float8"]) if args.shape else ("float32", ["int8"])
     tuned, ours = Side("tuned", exact), Side("ours", exact)
     sides = [tuned, Side("usual", exact), *[Side("compiled", exact)] * bool(args.shape), ours]
     sides += [Side("ours", precision, 2 / 3) for precision in (exact, *rough)]
     if not args.shape:
         sides += [Side("tuned", "bfloat16"), Side("ours", "bfloat16")]
+    if args.newer_jax:
+        sides += [Side("ours", precision, 2 / 3, args.newer_jax) for precision in (exact, *rough)]
     with tempfile.TemporaryDirectory() as folder:
         models = [
             peers.random_qwen(s, Path(folder) / s, encoder.tokenizer) for s in args.shape or ()
@@ -169,4 +182,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    serve() if sys.argv[1:] == ["--serve"] else main()

@@ -55,7 +55,8 @@ class Backbone:
         self.blocks: int = text.num_hidden_layers
         self.width: int = text.hidden_size
         self.context = context_length(text)
-        self.pack_tokens = 2048 if jax.default_backend() == "cpu" else 16384
+        # On a CPU, larger packs are no faster, and their buffers are paged in afresh on every call.
+        self.pack_tokens = 1024 if jax.default_backend() == "cpu" else 16384
         self._vocabulary, self._remote_code = text.vocab_size, remote_code
         self.jax_engine: JaxEngine | None = None
         try:

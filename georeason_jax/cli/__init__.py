@@ -46,6 +46,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     from georeason_jax.cli.parser import Parser
 
     os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")
+    if not sys.stderr.isatty():
+        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     logger, handler = logging.getLogger("georeason_jax"), logging.StreamHandler()
     handler.setFormatter(_Printable())
     logger.handlers, logger.propagate = [handler], False

@@ -10,7 +10,6 @@ from dataclasses import dataclass, replace
 import jax
 import jax.numpy as jnp
 import numpy as np
-from scipy.optimize import minimize
 from scipy.special import logit
 
 from georeason_jax.core.data import TOKENS, Batch, StepData
@@ -119,6 +118,8 @@ class Hazard:
 
 def _platt(raw: np.ndarray, wrong: np.ndarray) -> np.ndarray:
     """Slope and offset on the logit, with a weak pull to no change that suits few traces."""
+    from scipy.optimize import minimize  # Slow to import, and scoring does not need it.
+
     odds = logit(np.clip(raw, _CERTAINTY, 1 - _CERTAINTY))
 
     def loss(line: np.ndarray) -> float:

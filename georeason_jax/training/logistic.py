@@ -13,7 +13,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from scipy.optimize import minimize
 
 from georeason_jax.core.runtime import cache_home, data_sharding
 
@@ -99,6 +98,8 @@ def fit_logistic(
     Returns:
         `(features + 1, fits)`, with the unpenalised intercepts last.
     """
+    from scipy.optimize import minimize  # Slow to import, and scoring does not need it.
+
     height = 1024 * -(-longest // 1024)
     height += -height % jax.local_device_count()
     held_out = np.full(variances.shape[1], -1) if held_out is None else held_out
