@@ -17,25 +17,26 @@ def _saved(folder: Path) -> list[Path]:
     return sorted(folder.resolve().glob("[0-9]" * 6), reverse=True)
 
 
-def _context() -> Any:
-    """Each process trains its own folds, so Orbax must not wait for the others."""
-    from orbax.checkpoint import v1 as ocp
+def _checkpointer() -> Any:
+    """Each process trains its own folds, so Orbax must not wait for the others.
 
-    me, context = jax.process_index(), ocp.Context()
-    context.multiprocessing.primary_host = me
-    context.multiprocessing.active_processes = {me}
-    context.multiprocessing.barrier_sync_key_prefix = f"process{me}"
-    return context
+    Its v1 API always does, to compare their paths, and so cannot be used.
+    """
+    import orbax.checkpoint as ocp
+
+    me = jax.process_index()
+    alone = ocp.options.MultiprocessingOptions(
+        primary_host=me, active_processes={me}, barrier_sync_key_prefix=f"process{me}"
+    )
+    handler = ocp.StandardCheckpointHandler(multiprocessing_options=alone)
+    return ocp.Checkpointer(handler, multiprocessing_options=alone)
 
 
 def save(folder: Path, epoch: int, state: Any) -> None:
     """Writes the state, then removes all but this checkpoint and the one before it."""
-    from orbax.checkpoint import v1 as ocp
-
     folder.mkdir(parents=True, exist_ok=True)
-    with _context():
-        leaves = jax.device_get(jax.tree.leaves(state))
-        ocp.save(folder.resolve() / f"{epoch:06d}", leaves, overwrite=True)
+    leaves = jax.device_get(jax.tree.leaves(state))
+    _checkpointer().save(folder.resolve() / f"{epoch:06d}", leaves, force=True)
     for old in _saved(folder)[2:]:
         shutil.rmtree(old)
 
@@ -44,11 +45,8 @@ def restore(folder: Path, like: State) -> State:
     """The newest readable checkpoint, placed as `like` is; or `like` if there is none."""
     leaves, structure = jax.tree.flatten(like)
     for path in _saved(folder):
-        from orbax.checkpoint import v1 as ocp
-
         try:
-            with _context():
-                loaded = ocp.load(path, jax.device_get(leaves))
+            loaded = _checkpointer().restore(path, jax.device_get(leaves))
         except Exception:  # Orbax and TensorStore report damage with many types.
             logger.warning("%s is damaged, so training goes back to before it.", path)
             continue
