@@ -3,7 +3,7 @@
 import argparse
 
 import interfaces
-import kernels
+import numerics
 import student
 
 parser = argparse.ArgumentParser(description=__doc__)
@@ -15,7 +15,7 @@ parser.add_argument("--quick", action="store_true", help="small inputs only")
 args = parser.parse_args()
 
 parts = {
-    "kernels": kernels.rows(args.quick),
+    "kernels": numerics.rows(args.quick),
     "student": student.rows(args.quick),
     "interfaces": interfaces.rows(args.data, args.quick),
 }

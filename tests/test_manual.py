@@ -46,7 +46,7 @@ def test_the_manual_s_python(page, capsys):
     ("words", "expected"),
     [
         (["best_of_n.py"], "Answer 3."),
-        (["kernels.py"], "basis (576, 4)"),
+        (["reuse_kernels.py"], "basis (576, 4)"),
         (["stop_at_first_error.py", "40"], "risk so far"),
         (["theory_checks.py", "--run", "{run}"], "holds"),
     ],
