@@ -20,7 +20,7 @@ from georeason_jax.detectors.base import (
     standardise,
     step_auroc,
 )
-from georeason_jax.metrics import Scores
+from georeason_jax.metrics import Scores, evaluate
 from georeason_jax.training.logistic import Rows, fit_logistic
 
 _PROBE_VARIANCES = np.array([0.1, 0.5, 2.5, 12.5])
@@ -46,10 +46,18 @@ class Signal:
 
 
 def fit_signal(split: Split, candidates: Sequence[str], index: int = 0) -> Signal:
-    """Chooses the column and the sign on validation."""
+    """Chooses the column and the sign on validation, by the sum of the two AUROCs.
+
+    Over all steps alone, a signal that spikes only at the first error could get either sign.
+    """
     validation = split.validation.with_step_labels()
     signals = [Signal(name, index, sign, {}) for name in candidates for sign in (1, -1)]
-    return max(signals, key=lambda s: step_auroc(s.scores(validation).wrong, validation))
+
+    def merit(signal: Signal) -> float:
+        found = evaluate(signal.scores(validation), validation.labels, validation.labels)
+        return found["auroc"] + found["auroc_to_first_error"]
+
+    return max(signals, key=merit)
 
 
 @dataclass(frozen=True)

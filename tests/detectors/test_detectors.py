@@ -7,6 +7,7 @@ import support
 from georeason_jax import Label
 from georeason_jax.core.settings import DetectorSettings, LensSettings
 from georeason_jax.detectors import transfer
+from georeason_jax.detectors.baselines import fit_signal
 from georeason_jax.detectors.catalogue import Fitter
 from georeason_jax.detectors.controls import on_swapped
 from georeason_jax.experiments.outcomes import mean_metrics, run_test
@@ -65,6 +66,17 @@ def test_probabilities_are_calibrated_and_name_the_likeliest_step():
     hazards = np.split(scores.first, np.cumsum(test.lengths)[:-1])
     first = [h * np.cumprod(np.r_[1, 1 - h[:-1]]) for h in hazards]
     assert scores.best_step.tolist() == [p.argmax() for p in first]
+
+
+def test_a_signal_that_spikes_at_the_first_error_and_then_dips_keeps_its_sign():
+    data = support.planted()
+
+    def read(_, row):
+        values = data.read("mean@1", row).copy()
+        values[2 + data.labels[row] :] -= data.labels[row] >= 0
+        return values
+
+    assert fit_signal(support.thirds(replace(data, read=read))[0], ["mean@1"]).sign == 1
 
 
 def test_the_causal_hazard_ignores_later_steps():
