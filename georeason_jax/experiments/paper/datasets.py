@@ -20,6 +20,22 @@ def cell(trial: Trial, metric: str, paper: published.Pair | None = None) -> Figu
     )
 
 
+def _rows(
+    lab: Lab, trials: dict[str, list[Trial]], metric: str, paper: dict[str, list[published.Pair]]
+) -> list[list[Figure | str]]:
+    """A row for each detector, and a column for each dataset."""
+    return [
+        [
+            row_name(name, each[0].needs_labels),
+            *(
+                cell(trial, metric, published.on_dataset(paper, name, dataset))
+                for trial, dataset in zip(each, lab.names, strict=True)
+            ),
+        ]
+        for name, each in trials.items()
+    ]
+
+
 def in_domain(lab: Lab) -> Iterator[Table]:
     setups = [lab.setup([dataset]) for dataset in lab.names]
     names = [
@@ -32,14 +48,7 @@ def in_domain(lab: Lab) -> Iterator[Table]:
         "f1": "First-error F1 in domain",
     }
     for metric, title in titles.items():
-        rows = [
-            [row_name(name, each[0].needs_labels)]
-            + [
-                cell(trial, metric, published.on_dataset(published.IN_DOMAIN, name, dataset))
-                for trial, dataset in zip(each, lab.names, strict=True)
-            ]
-            for name, each in trials.items()
-        ]
+        rows = _rows(lab, trials, metric, published.IN_DOMAIN)
         yield Table(
             title, ["detector", *lab.names], rows, f"Read by {lab.models[0].name}. {DEGENERATE}"
         )
@@ -103,12 +112,5 @@ def held_out(lab: Lab) -> Iterator[Table]:
         f"row is the mean of students that each saw only one other dataset. {DEGENERATE}"
     )
     for metric, title in zip(PAPER_METRICS, ("step AUROC", "first-error accuracy"), strict=True):
-        rows = [
-            [row_name(name, each[0].needs_labels)]
-            + [
-                cell(trial, metric, published.on_dataset(published.HELD_OUT, name, dataset))
-                for trial, dataset in zip(each, lab.names, strict=True)
-            ]
-            for name, each in trials.items()
-        ]
+        rows = _rows(lab, trials, metric, published.HELD_OUT)
         yield Table(f"Table 5. A dataset left out: {title}", ["detector", *lab.names], rows, note)
