@@ -27,8 +27,3 @@ def block_of(name: str) -> int | None:
     """The column's block, or None for one that needs the whole model."""
     block = name.partition("@")[2]
     return int(block) if block else None
-
-
-def is_state(name: str) -> bool:
-    """Whether the column is a pooled hidden state, as wide as the model."""
-    return kind_of(name) not in (LIKELIHOOD, ATTENTION)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from georeason_jax.core.columns import ATTENTION, LIKELIHOOD, column
+from georeason_jax.core.columns import ATTENTION, LIKELIHOOD, block_of, column
 from georeason_jax.core.data import WORDS, StepData, concatenate
 from georeason_jax.core.errors import InputError
 from georeason_jax.core.settings import DetectorSettings
@@ -38,7 +38,7 @@ class Fitted:
         """The model's columns that scoring needs."""
         sources = self.alignment.sources if self.alignment else {}
         names = [sources.get(name, name) for name in self.head.columns]
-        return [name for name in dict.fromkeys(names) if name == LIKELIHOOD or "@" in name]
+        return [name for name in dict.fromkeys(names) if name == LIKELIHOOD or block_of(name)]
 
     def view(self, data: StepData) -> StepData:
         """The data as the head sees it: aligned, and with no labels unless it needs them."""
