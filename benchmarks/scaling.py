@@ -14,9 +14,9 @@ import numpy as np
 
 from georeason_jax import Trace
 from georeason_jax.core.data import Origin
-from georeason_jax.states.extraction import States, stored_data
+from georeason_jax.states.base import States, TokenCounts, step_data
 from georeason_jax.states.manifest import write_manifest
-from georeason_jax.states.store import Store
+from georeason_jax.states.store import KEY, Store
 
 WIDTH, STEPS, SHARD = 128, 8, 2500
 
@@ -39,8 +39,10 @@ def write_store(root: Path, steps: int) -> None:
         Trace(f"{i}", steps_text, None if at < 0 else at, f"{i}", "generated")
         for i, at in enumerate(labels)
     ]
-    data = stored_data(traces, store, keys, [np.full((1 + STEPS, 1), 20.0)] * count)
-    write_manifest(root, States(traces, data, origin, ["mean@1"], keys))
+    read = store.reader(np.array(keys, KEY), TokenCounts([[20] * (1 + STEPS)] * count))
+    write_manifest(
+        root, States(traces, step_data(traces, read), origin, ["mean@1"], np.array(keys, KEY))
+    )
 
 
 def measure(folder: Path, steps: int) -> tuple[float, float]:

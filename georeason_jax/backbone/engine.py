@@ -1,4 +1,4 @@
-"""Runs packs through the JAX decoder, on every local device."""
+"""Runs packs through the JAX decoder, on every device."""
 
 from collections.abc import Callable, Sequence
 from itertools import cycle
@@ -17,6 +17,7 @@ from georeason_jax.backbone.readout import Slots, Targets, pool, pool_statistics
 from georeason_jax.backbone.weights import Weights
 from georeason_jax.core.columns import ATTENTION, LIKELIHOOD, block_of, column, kind_of
 from georeason_jax.core.errors import InputError
+from georeason_jax.core.runtime import Team
 
 
 class Engine(Protocol):
@@ -37,10 +38,11 @@ class JaxEngine:
         precision: Precision,
         shards: int = 1,
     ) -> None:
-        devices = jax.local_devices()
-        if shards < 1 or len(devices) % shards:
-            raise InputError(f"shards is {shards}; give a divisor of the {len(devices)} devices")
+        if shards not in _shard_counts():
+            raise InputError(f"shards is {shards}; these devices allow {_shard_counts()}")
         self.architecture = architecture
+        self.team = Team(max(1, shards // jax.local_device_count()))
+        devices = [device for host in self.team.members for device in jax.local_devices(host)]
         self.weights = [
             Weights(architecture, read, precision, Mesh(group, ("model",)))
             for group in np.array(devices).reshape(-1, shards)
@@ -49,7 +51,7 @@ class JaxEngine:
         self._turns = cycle(self.weights)
         self._cudnn = (
             "NVIDIA" in devices[0].device_kind
-            and float(devices[0].compute_capability) >= 8
+            and float(jax.local_devices()[0].compute_capability) >= 8
             and precision != "float32"
             and architecture.head_size in range(8, 129, 8)
             and architecture.key_heads % shards == 0
@@ -59,7 +61,9 @@ class JaxEngine:
         tiles = plan_tiles(pack.ends, pack.positions, len(pack.tokens))
         rows = pack.rows() if self._cudnn else None
         inputs = pack.tokens, pack.positions, tiles, pack.slots, pack.targets, rows
-        return self.forward(next(self._turns), columns, *inputs)
+        weights = next(self._turns)
+        results = self.forward(weights, columns, *inputs)
+        return weights.gather(results) if self.team.size > 1 else results
 
     def depth(self, columns: Sequence[str]) -> int:
         """How many blocks the columns need."""
@@ -100,10 +104,16 @@ class JaxEngine:
         return results
 
 
+def _shard_counts() -> list[int]:
+    """Sizes of a replica that use every device: part of a host, or whole hosts."""
+    local, hosts = jax.local_device_count(), jax.process_count()
+    within = [n for n in range(1, local) if local % n == 0]
+    return within + [n * local for n in range(1, hosts + 1) if hosts % n == 0]
+
+
 def shards_needed(checkpoint_bytes: int, precision: Precision) -> int:
-    """The fewest local devices that hold the model with room to work. Assumes 16-bit files."""
-    devices = jax.local_devices()
-    limit = (devices[0].memory_stats() or {}).get("bytes_limit")
+    """The fewest devices that hold the model with room to work. Assumes 16-bit files."""
+    counts = _shard_counts()
+    limit = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
     size = checkpoint_bytes * {"float32": 2.0, "bfloat16": 1.0}.get(precision, 0.5)
-    divisors = [n for n in range(1, len(devices) + 1) if len(devices) % n == 0]
-    return next((n for n in divisors if not limit or size / n < 0.75 * limit), len(devices))
+    return next((n for n in counts if not limit or size / n < 0.75 * limit), counts[-1])

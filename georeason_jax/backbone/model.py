@@ -2,7 +2,7 @@
 
 import logging
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from importlib.util import find_spec
 from pathlib import Path
@@ -21,7 +21,8 @@ from georeason_jax.backbone.weights import Checkpoint
 from georeason_jax.core.columns import ATTENTION, LIKELIHOOD, Pooling, block_of, column, kind_of
 from georeason_jax.core.data import Origin
 from georeason_jax.core.errors import InputError
-from georeason_jax.core.runtime import use_compile_cache
+from georeason_jax.core.runtime import Team, use_compile_cache
+from georeason_jax.core.spool import windows
 from georeason_jax.core.trace import Trace
 
 logger = logging.getLogger(__name__)
@@ -125,6 +126,11 @@ class Backbone:
             self.encoder.text_format,
         )
 
+    @property
+    def team(self) -> Team:
+        """The processes that hold this copy of the model, and so must run the same traces."""
+        return self.jax_engine.team if self.jax_engine else Team()
+
     @cached_property
     def _engine(self) -> Engine:
         if self.jax_engine is not None:
@@ -151,11 +157,14 @@ class Backbone:
             check_finite(results[index], trace)
         return [results[index] for index in range(len(traces))]
 
+    def tokenise(self, traces: Iterable[Trace]) -> Iterator[Encoded]:
+        """Each trace's tokens, however many they are."""
+        for window in windows(traces, WINDOW):
+            yield from self.encoder.encode(window)
+
     def encode(self, traces: Sequence[Trace]) -> list[Encoded]:
         """Tokenises the traces, and refuses any that the model cannot read to its end."""
-        encoded = []
-        for start in range(0, len(traces), WINDOW):
-            encoded += self.encoder.encode(traces[start : start + WINDOW])
+        encoded = list(self.tokenise(traces))
         for index, (trace, tokens) in enumerate(zip(traces, encoded, strict=True)):
             if problem := self.cannot_read(tokens):
                 raise InputError(f"{describe(trace, index)}: {problem}")
@@ -186,9 +195,10 @@ class Backbone:
                 yield index, {name: values[slots] for name, values in pooled.items()}
 
         for start in range(0, len(traces), WINDOW):
-            for members in plan_packs(traces[start : start + WINDOW], self.pack_tokens):
+            window = traces[start : start + WINDOW]
+            for members in plan_packs(window, self.pack_tokens):
+                pack = make_pack([window[index] for index in members])
                 members = [start + index for index in members]
-                pack = make_pack([traces[index] for index in members])
                 waiting.append((members, pack.trace_slots, self._engine.run(pack, columns)))
                 # Keeping a pack queued lets the caller write while the devices work.
                 if len(waiting) > self._engine.replicas:

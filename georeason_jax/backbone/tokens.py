@@ -31,6 +31,11 @@ class Encoded(NamedTuple):
         content = np.int32(len(self.tokens)).tobytes() + self.tokens.tobytes()
         return hashlib.blake2b(content + self.spans.tobytes(), digest_size=16).digest()
 
+    @property
+    def counts(self) -> np.ndarray:
+        """The `tokens` column."""
+        return np.diff(self.spans, axis=1).astype(np.float32)
+
 
 class Encoder:
     """Wraps a fast transformers tokenizer."""

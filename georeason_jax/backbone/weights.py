@@ -90,7 +90,16 @@ class Weights:
 
     def place(self, tree: Any) -> Any:
         """Copies host arrays to every device of this replica."""
+        return jax.tree.map(lambda leaf: self._put(np.asarray(leaf), PartitionSpec()), tree)
+
+    def gather(self, tree: Any) -> Any:
+        """Makes results whole on every device, so that each host can read them."""
         return jax.device_put(tree, NamedSharding(self._mesh, PartitionSpec()))
+
+    def _put(self, array: np.ndarray, spec: PartitionSpec) -> jax.Array:
+        # Unlike `device_put`, this sends nothing between hosts: each has the whole array.
+        sharding = NamedSharding(self._mesh, spec)
+        return jax.make_array_from_process_local_data(sharding, array, array.shape)
 
     def tables(self) -> tuple[jax.Array, jax.Array | None]:
         """Token embeddings, and position embeddings where they are learnt."""
@@ -126,8 +135,7 @@ class Weights:
     def _split(self, array: np.ndarray, axis: int) -> jax.Array:
         if array.shape[axis] % self._mesh.size:
             return self.place(array)
-        spec = PartitionSpec(*[None] * axis, "model")
-        return jax.device_put(array, NamedSharding(self._mesh, spec))
+        return self._put(array, PartitionSpec(*[None] * axis, "model"))
 
     def _norm(self, name: str) -> Norm:
         parts = ("weight", "bias") if self._architecture.layer_norm else ("weight",)

@@ -78,16 +78,24 @@ def run_score(parser: Parser) -> int:
     parser.add("--model", help="Where the detector's own model is now, if it has moved.")
     parser.add("--json", action="store_true", help="Print a line of JSON for each record.")
     parser.add("--html", type=Path, help="Write one self-contained page.")
+    parser.add("--out", type=Path, help="Write OUT/scores.jsonl, resumably and on many hosts.")
     parser.add_groups(ModelOptions, ReadOptions)
     parsed = parser.parse()
+    if parsed.out and (parsed.json or parsed.html):
+        raise InputError("--out writes JSON lines to its folder; leave out --json and --html")
+    if parsed.out:
+        _start()
     from georeason_jax.experiments.scoring import score
     from georeason_jax.pipeline import Detector
 
     options = vars(build(ModelOptions, parsed))
     detector = Detector.load(parsed.detector, parsed.head, model=parsed.model, **options)
-    return min(
-        1, score(detector, parsed.file, build(ReadOptions, parsed), parsed.json, parsed.html)
-    )
+    reading = build(ReadOptions, parsed)
+    if parsed.out:
+        from georeason_jax.experiments.scoring_job import score_to
+
+        return min(1, score_to(detector, parsed.file, reading, parsed.out))
+    return min(1, score(detector, parsed.file, reading, parsed.json, parsed.html))
 
 
 def run_extract(parser: Parser) -> None:

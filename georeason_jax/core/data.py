@@ -156,10 +156,11 @@ class StepData:
 
 def concatenate(parts: Sequence[StepData]) -> StepData:
     """One set from several, which may be read from different places."""
-    owners = [(part.read, row) for part in parts for row in part.rows.tolist()]
+    reads, rows = [part.read for part in parts], np.concatenate([part.rows for part in parts])
+    owners = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
     fields = ("lengths", "labels", "problems", "sources")
     return StepData(
-        lambda name, row: owners[row][0](name, owners[row][1]),
+        lambda name, row: reads[owners[row]](name, int(rows[row])),
         np.arange(len(owners)),
         *(np.concatenate([getattr(part, name) for part in parts]) for name in fields),
     )

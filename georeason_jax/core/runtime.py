@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
@@ -44,6 +45,35 @@ def join_cluster() -> None:
 def my_share(jobs: Sequence[T]) -> Sequence[T]:
     """The jobs that fall to this process."""
     return jobs[jax.process_index() :: jax.process_count()]
+
+
+@dataclass(frozen=True)
+class Team:
+    """This process and its neighbours, `size` in all, which do their work as one."""
+
+    size: int = 1
+
+    @property
+    def members(self) -> range:
+        """Their process indices."""
+        first = jax.process_index() // self.size * self.size
+        return range(first, first + self.size)
+
+    @property
+    def leads(self) -> bool:
+        """Whether this process writes the team's results."""
+        return jax.process_index() == self.members[0]
+
+    def takes(self, job: int) -> bool:
+        """Whether the job with this number falls to this team."""
+        return job % (jax.process_count() // self.size) == jax.process_index() // self.size
+
+    def agreed(self, value: np.ndarray) -> np.ndarray:
+        """One value for the whole team, where each process may have seen other files.
+
+        Every process of the job must call this.
+        """
+        return np.asarray(multihost_utils.broadcast_one_to_all(value)) if self.size > 1 else value
 
 
 def data_sharding() -> NamedSharding:

@@ -19,7 +19,7 @@ from georeason_jax.experiments.splitting import assign_roles
 from georeason_jax.metrics import best_threshold
 from georeason_jax.pipeline.saving import DESCRIPTION, Trained, save_trained
 from georeason_jax.report.tables import Figure, Table, figure, row_name
-from georeason_jax.states.extraction import States
+from georeason_jax.states.base import States
 
 _FOLDS = 5
 

@@ -4,17 +4,19 @@ import io
 import json
 import logging
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, get_args
 
+import ijson
 import jax
 import numpy as np
 
 from georeason_jax.core.errors import InputError
-from georeason_jax.core.files import read_json, write_atomically, write_json
+from georeason_jax.core.files import write_atomically, write_json
 from georeason_jax.core.runtime import use_compile_cache
+from georeason_jax.core.spool import Selection
 from georeason_jax.core.trace import Label, Trace
 from georeason_jax.detectors.catalogue import HAZARDS
 from georeason_jax.experiments import folder as run_folder
@@ -28,17 +30,20 @@ from georeason_jax.experiments.outcomes import (
     summarise,
 )
 from georeason_jax.experiments.settings import DataSettings, DetectorName
+from georeason_jax.experiments.splitting import Roles
 from georeason_jax.pipeline.detector import check_origin, load_backbone
 from georeason_jax.pipeline.locations import BUNDLED
 from georeason_jax.pipeline.results import step_number
 from georeason_jax.pipeline.saving import DESCRIPTION, Trained, load_trained
 from georeason_jax.report.figures import reliability_figure
-from georeason_jax.states.extraction import States
+from georeason_jax.states.base import States
 
 logger = logging.getLogger(__name__)
 
 # A fold's detectors, and a mask of the traces to test them on.
 Test = tuple[list[Trained], np.ndarray]
+_SPLIT = "split.json"
+_UNTESTED = -2
 
 
 def _detectors(folder: Path) -> list[Trained]:
@@ -51,14 +56,26 @@ def _detectors(folder: Path) -> list[Trained]:
     return found
 
 
+def write_split(run: Path, traces: Sequence[Trace], folds: Sequence[Roles]) -> None:
+    """Records the ids in each role of each fold."""
+    ids = np.array([trace.id for trace in traces], dtype=object)
+    split = [{role: ids[mask].tolist() for role, mask in each._asdict().items()} for each in folds]
+    write_atomically(run / _SPLIT, json.dumps(split))
+
+
+def _test_masks(run: Path, traces: Sequence[Trace]) -> list[np.ndarray]:
+    with (run / _SPLIT).open("rb") as file:
+        try:
+            tested = [set(ids) for ids in ijson.items(file, "item.test")]
+        except ijson.JSONError:
+            raise InputError(f"{run / _SPLIT} is damaged; repeat `georeason train`") from None
+    return list(np.array([[trace.id in ids for ids in tested] for trace in traces]).T)
+
+
 def evaluate_folds(run: Path, states: States, draws: int, out: Path) -> dict[str, Any]:
     """Each fold's detectors on that fold's test traces."""
-    tests = []
-    for fold, roles in enumerate(read_json(run / "split.json")):
-        ids = set(roles["test"])
-        tests.append(
-            (_detectors(run / f"fold-{fold}"), np.array([t.id in ids for t in states.traces]))
-        )
+    masks = _test_masks(run, states.traces)
+    tests = [(_detectors(run / f"fold-{fold}"), mask) for fold, mask in enumerate(masks)]
     if any(len(detectors) != len(tests[0][0]) for detectors, _ in tests):
         raise InputError(f"{run} is unfinished; repeat its `georeason train` command")
     return _report(tests, states, draws, out)
@@ -117,10 +134,11 @@ def states_for(
     return model_states(load_backbone(origin, **model_options(settings)), traces, columns, settings)
 
 
-def _unseen(traces: Sequence[Trace], trained: Trained) -> tuple[list[Trace], int]:
+def _unseen(traces: Sequence[Trace], trained: Trained) -> tuple[Sequence[Trace], int]:
     """The labelled traces whose problems the detector never saw, and how many it did see."""
-    labelled, seen = [t for t in traces if t.label != Label.UNKNOWN], set(trained.seen.tolist())
-    kept = [trace for trace in labelled if trace.problem_key not in seen]
+    labelled = Selection(traces, np.flatnonzero([t.label != Label.UNKNOWN for t in traces]))
+    seen = np.isin([trace.problem_key for trace in labelled], trained.seen)
+    kept = Selection(labelled, np.flatnonzero(~seen))
     if len(labelled) < len(traces):
         logger.warning("Left out %d traces that have no label.", len(traces) - len(labelled))
     if len(kept) < len(labelled):
@@ -138,7 +156,8 @@ def _report(
     outcomes: dict[str, list[Outcome]] = defaultdict(list)
     thresholds: dict[str, list[float]] = defaultdict(list)
     columns: dict[str, list[list[str]]] = defaultdict(list)
-    lines: dict[int, dict[str, Any]] = {}
+    folds = np.full(len(states.data), _UNTESTED)
+    predicted: dict[str, np.ndarray] = defaultdict(lambda: np.full(len(folds), _UNTESTED))
     for fold, (detectors, mask) in enumerate(tests):
         for trained in detectors:
             data = states.data.take(mask)
@@ -149,10 +168,7 @@ def _report(
             outcomes[trained.name].append(outcome)
             thresholds[trained.name].append(trained.fitted.threshold)
             columns[trained.name].append(trained.fitted.columns)
-            for row, predicted in zip(data.rows.tolist(), outcome.predicted.tolist(), strict=True):
-                trace = states.traces[row]
-                line = lines.setdefault(row, {"id": trace.id, "fold": fold, "first_error": {}})
-                line["first_error"][trained.name] = step_number(trace, predicted)
+            folds[data.rows], predicted[trained.name][data.rows] = fold, outcome.predicted
 
     results = {}
     for trained in (each for each in tests[0][0] if each.name in outcomes):
@@ -163,22 +179,35 @@ def _report(
             results[name] |= calibration(outcomes[name])
         if name != "shape_only" and "shape_only" in outcomes and not needs_labels:
             results[name]["above_shape_only"] = gain(outcomes[name], outcomes["shape_only"], draws)
-    sources = sorted({states.traces[row].source for row in lines})
+    sources = sorted(set(states.data.sources[folds != _UNTESTED]))
     report: dict[str, Any] = {
         "detectors": results,
         "model": states.origin.model,
         "sources": sources,
     }
-    report |= {"folds": len(tests), "traces": len(lines), **extra}
+    report |= {"folds": len(tests), "traces": int((folds != _UNTESTED).sum()), **extra}
 
-    predictions = "".join(json.dumps(lines[row]) + "\n" for row in sorted(lines))
-    write_atomically(out / "predictions.jsonl", predictions)
+    write_atomically(out / "predictions.jsonl", _prediction_lines(states.traces, folds, predicted))
     if curves := {name: results[name]["reliability"] for name in HAZARDS if name in results}:
         write_atomically(out / "reliability.png", reliability_figure(curves))
     if {"transport", "teacher", "student"} <= set(outcomes):
         write_atomically(out / "theory.npz", _theory_inputs(outcomes, thresholds))
     write_json(out / "metrics.json", report)
     return report | {"folder": out}
+
+
+def _prediction_lines(
+    traces: Sequence[Trace], folds: np.ndarray, predicted: dict[str, np.ndarray]
+) -> Iterator[bytes]:
+    for row in np.flatnonzero(folds != _UNTESTED).tolist():
+        trace = traces[row]
+        steps = {
+            name: step_number(trace, each[row])
+            for name, each in predicted.items()
+            if each[row] != _UNTESTED
+        }
+        line = {"id": trace.id, "fold": int(folds[row]), "first_error": steps}
+        yield f"{json.dumps(line)}\n".encode()
 
 
 def _theory_inputs(outcomes: dict[str, list[Outcome]], thresholds: dict[str, list[float]]) -> bytes:

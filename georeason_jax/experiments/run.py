@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import asdict, replace
+from itertools import islice
 from pathlib import Path
 from typing import Any, get_args
 
@@ -11,13 +12,13 @@ import numpy as np
 
 from georeason_jax.core.data import StepData
 from georeason_jax.core.errors import InputError
-from georeason_jax.core.files import write_json
 from georeason_jax.core.runtime import my_share, use_compile_cache, wait_for_all
+from georeason_jax.core.spool import Spool
 from georeason_jax.core.trace import Label, Trace
 from georeason_jax.detectors.catalogue import HAZARDS, Fitter, columns_for
 from georeason_jax.detectors.profile import fit_profile
 from georeason_jax.experiments import folder as run_folder
-from georeason_jax.experiments.evaluation import evaluate_folds
+from georeason_jax.experiments.evaluation import evaluate_folds, write_split
 from georeason_jax.experiments.inputs import given_states, load_model, load_traces, model_states
 from georeason_jax.experiments.settings import DetectorName, RunSettings
 from georeason_jax.experiments.splitting import (
@@ -29,9 +30,9 @@ from georeason_jax.experiments.splitting import (
 from georeason_jax.metrics import conformal_threshold
 from georeason_jax.pipeline.locations import SCORERS
 from georeason_jax.pipeline.saving import DESCRIPTION, Trained, load_trained, save_trained
-from georeason_jax.states.extraction import States
+from georeason_jax.states.base import States
 from georeason_jax.states.manifest import write_manifest
-from georeason_jax.traces import read_traces
+from georeason_jax.traces import iter_traces
 
 logger = logging.getLogger(__name__)
 
@@ -56,18 +57,22 @@ def _without(
     return [name for name in names if name not in unable]
 
 
-def _extract(settings: RunSettings, traces: list[Trace], names: list[str]) -> States:
+def _extract(settings: RunSettings, traces: Sequence[Trace], names: list[str]) -> States:
     backbone = load_model(settings)
     if backbone.jax_engine is None:
         names = [name for name in names if name != "llm_check"]
     return model_states(backbone, traces, columns_for(names, settings, backbone.blocks), settings)
 
 
-def _extra_traces(settings: RunSettings, traces: list[Trace]) -> list[Trace]:
-    extra = read_traces(settings.extra_data, settings) if settings.extra_data else []
-    if both := {trace.id for trace in traces} & {trace.id for trace in extra}:
-        raise InputError(f"the id {min(both)!r} is in both --data and --extra-data; rename one")
-    return extra
+def _with_extra_traces(settings: RunSettings, traces: Sequence[Trace]) -> Sequence[Trace]:
+    if not settings.extra_data:
+        return traces
+    ids, both = {trace.id for trace in traces}, Spool(traces)
+    for trace in iter_traces(settings.extra_data, settings):
+        if trace.id in ids:
+            raise InputError(f"the id {trace.id!r} is in both --data and --extra-data; rename one")
+        both.append(trace)
+    return both
 
 
 def extract_to(settings: RunSettings, out: Path) -> States:
@@ -75,8 +80,8 @@ def extract_to(settings: RunSettings, out: Path) -> States:
     if settings.states:
         raise InputError("extract needs --model; --states is for train and eval")
     settings = replace(settings, store=str(out))
-    traces = load_traces(settings)
-    states = _extract(settings, traces + _extra_traces(settings, traces), detector_names(settings))
+    traces = _with_extra_traces(settings, load_traces(settings))
+    states = _extract(settings, traces, detector_names(settings))
     if jax.process_index() == 0:
         write_manifest(out, states)
     return states
@@ -109,12 +114,11 @@ def train(settings: RunSettings, out: Path) -> dict[str, Any] | None:
     if not (labels >= 0).any():
         needy = [name for name in names if name not in HAZARDS]
         names = _without(names, needy, "no trace marks its first wrong step", settings)
-    extra = _extra_traces(settings, traces)
+    own, traces = len(traces), _with_extra_traces(settings, traces)
     inputs: dict[str, Any] = {
-        "records": run_folder.digest(traces),
-        "extra_records": run_folder.digest(extra),
+        "records": run_folder.digest(islice(traces, own)),
+        "extra_records": run_folder.digest(traces[index] for index in range(own, len(traces))),
     }
-    traces += extra
     run_folder.check_folder(out, settings, **inputs)
 
     states = (
@@ -123,8 +127,7 @@ def train(settings: RunSettings, out: Path) -> dict[str, Any] | None:
         else _extract(settings, traces, names)
     )
     folds, calibrate = settings.folds, settings.false_alarm_rate is not None
-    extra_ids = {trace.id for trace in extra}
-    main = states.data.take(np.array([trace.id not in extra_ids for trace in states.traces]))
+    main = states.data.take(np.arange(own - sum(index < own for index in states.skipped)))
     roles = [
         with_extra(
             assign_roles(main, fold, folds if folds > 1 else 5, settings.seed, calibrate),
@@ -146,10 +149,8 @@ def train(settings: RunSettings, out: Path) -> dict[str, Any] | None:
             require_both_classes(data.labels, f"the {part} split")
 
     with run_folder.claim(out, settings, **inputs, origin=asdict(states.origin)):
-        ids = np.array([trace.id for trace in states.traces], dtype=object)
         if jax.process_index() == 0:
-            split = [{role: ids[mask] for role, mask in each._asdict().items()} for each in roles]
-            write_json(out / "split.json", split)
+            write_split(out, states.traces, roles)
         # The student follows its teacher in one job; every other detector is a job of its own.
         groups = [[n for n in names if n in ("teacher", "student")]]
         groups += [[name] for name in names if name not in groups[0]]

@@ -6,7 +6,8 @@ import queue
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 
 from georeason_jax.core.errors import InputError
@@ -23,10 +24,11 @@ Record = Trace | BadRecord
 _WAITING = 512
 _CHUNK_CHARACTERS = 200_000
 _LOG_SECONDS = 5
+_PAUSE_SECONDS = 0.05
 
 
-def _chunks(records: Iterator[Record]) -> Iterator[list[Record]]:
-    """Whatever has arrived, up to a size: full packs from a file, and no waiting on a slow pipe."""
+def _arrivals(records: Iterator[Record]) -> Iterator[Record | None]:
+    """The records, with None at each pause of a slow pipe and before an error."""
     arrived: queue.Queue[Record | Exception | None] = queue.Queue(_WAITING)
 
     def read() -> None:
@@ -38,25 +40,45 @@ def _chunks(records: Iterator[Record]) -> Iterator[list[Record]]:
             arrived.put(error)
 
     threading.Thread(target=read, daemon=True).start()
-    chunk: list[Record] = []
-    size = 0
     while True:
         try:
-            item = arrived.get(timeout=0.05 if chunk else None)
+            item = arrived.get(timeout=_PAUSE_SECONDS)
         except queue.Empty:
-            yield chunk
-            chunk, size = [], 0
-            continue
-        if item is None or isinstance(item, Exception):
-            yield chunk
-            if item is None:
-                return
+            yield None
+            item = arrived.get()
+        if item is None:
+            return
+        if isinstance(item, Exception):
+            yield None
             raise item
-        chunk.append(item)
+        yield item
+
+
+def chunks(records: Iterable[Record | None]) -> Iterator[list[Record]]:
+    """Lists of records that fill several packs. None ends a list early."""
+    chunk: list[Record] = []
+    size = 0
+    for item in chain(records, [None]):
+        chunk += [item] if item else []
         size += len(item.prompt) + sum(map(len, item.steps)) if isinstance(item, Trace) else 0
-        if size > _CHUNK_CHARACTERS or len(chunk) == _WAITING:
+        if chunk and (item is None or size > _CHUNK_CHARACTERS or len(chunk) == _WAITING):
             yield chunk
             chunk, size = [], 0
+
+
+def results(detector: Detector, records: Sequence[Record]) -> list[Result | BadRecord]:
+    """Scores the records, and logs each that cannot be scored."""
+    scored = detector.score_each(records)
+    for result in scored:
+        if isinstance(result, BadRecord):
+            logger.error("Not scored: %s", result.message)
+    return scored
+
+
+def result_line(result: Result | BadRecord) -> str:
+    if isinstance(result, BadRecord):
+        return json.dumps({"id": result.id, "error": result.message})
+    return json.dumps(result.to_dict())
 
 
 def score(
@@ -68,19 +90,16 @@ def score(
     kept: list[Result] = []
     failures: list[str] = []
     count, failed, logged = 0, 0, time.monotonic()
-    for chunk in _chunks(iter_records(location, options, labels=False)):
-        for result in detector.score_each(chunk):
+    for chunk in chunks(_arrivals(iter_records(location, options, labels=False))):
+        for result in results(detector, chunk):
             count += 1
             if isinstance(result, BadRecord):
                 failed += 1
                 failures += [result.message] * (html is not None)
-                logger.error("Not scored: %s", result.message)
-                line = {"id": result.id, "error": result.message}
             else:
                 kept += [result] * (html is not None)
-                line = result.to_dict()
             if as_json:
-                print(json.dumps(line))
+                print(result_line(result))
             elif html is None and isinstance(result, Result):
                 print_result(result)
         sys.stdout.flush()

@@ -25,8 +25,7 @@ def adapt(trained: Trained, model: str, settings: DataSettings, out: Path) -> Tr
     sources = transfer.matching_columns(trained.fitted, trained.origin.blocks, backbone.blocks)
     old = states_for([trained], load_traces(settings), settings)
     new = model_states(backbone, old.traces, sorted(set(sources.values())), settings)
-    kept = {trace.id for trace in new.traces}
-    before = old.data.take(np.array([trace.id in kept for trace in old.traces]))
+    before = old.data.take(np.delete(old.data.rows, list(new.skipped)))
     fitted = transfer.adapt(trained.fitted, before, new.data, sources)
     profile = trained.profile
     assert profile is not None

@@ -21,7 +21,6 @@ from georeason_jax.pipeline.results import make_results
 from georeason_jax.pipeline.saving import Trained, load_trained, save_trained
 from georeason_jax.pipeline.stream import Stream
 from georeason_jax.states.exported import EXPORTED, pool_tokens
-from georeason_jax.states.extraction import token_counts
 from georeason_jax.traces import BadRecord, ReadOptions, from_text, trace_from_record
 from georeason_jax.traces.options import DEFAULT_OPTIONS
 
@@ -119,7 +118,7 @@ class Detector:
             index, tokens = readable[place]
             try:
                 check_finite(pooled, traces[index])
-                columns[index] = pooled | {TOKENS: token_counts(tokens)}
+                columns[index] = pooled | {TOKENS: tokens.counts}
             except InputError as error:
                 outcomes[index] = BadRecord(traces[index].id, str(error))
         if columns:

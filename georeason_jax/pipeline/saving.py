@@ -48,9 +48,7 @@ def check_free(folder: Path) -> None:
         raise InputError(f"{folder} already holds a detector; choose another folder")
 
 
-def save_trained(trained: Trained, folder: Path) -> None:
-    """The description is written last, so a folder that has it is whole."""
-    check_free(folder)
+def _serialise(trained: Trained) -> tuple[dict[str, Any], bytes]:
     fitted = trained.fitted
     parts: dict[str, Any] = {
         "head": fitted.head,
@@ -72,6 +70,18 @@ def save_trained(trained: Trained, folder: Path) -> None:
     for role, part in parts.items():
         values = {f.name: getattr(part, f.name) for f in fields(part) if f.name != "arrays"}
         description[role] = {"type": type(part).__name__, **values}
+    return description, content
+
+
+def fingerprint(trained: Trained) -> str:
+    """Changes with anything that is saved."""
+    return hashlib.sha256(repr(_serialise(trained)[0]).encode()).hexdigest()
+
+
+def save_trained(trained: Trained, folder: Path) -> None:
+    """The description is written last, so a folder that has it is whole."""
+    check_free(folder)
+    description, content = _serialise(trained)
     write_atomically(folder / _ARRAYS, content)
     write_json(folder / DESCRIPTION, description)
 

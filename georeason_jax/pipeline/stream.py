@@ -10,7 +10,6 @@ from georeason_jax.core.result import Result
 from georeason_jax.core.trace import SEPARATOR, Trace
 from georeason_jax.pipeline.results import make_results
 from georeason_jax.pipeline.saving import Trained
-from georeason_jax.states.extraction import token_counts
 
 
 class Stream:
@@ -46,5 +45,5 @@ class Stream:
                 name: np.vstack([old, rows[name]]) for name, old in self._columns.items()
             }
         self._steps.append(step)
-        data = StepData.of([self._columns | {TOKENS: token_counts(encoded)}])
+        data = StepData.of([self._columns | {TOKENS: encoded.counts}])
         return make_results(self._trained, [trace], data)[0]

@@ -1,5 +1,6 @@
 """States that were computed elsewhere, per step or per token, keyed by each record's id."""
 
+from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,8 +14,9 @@ from georeason_jax.core.columns import column
 from georeason_jax.core.data import TOKENS, Origin
 from georeason_jax.core.errors import InputError
 from georeason_jax.core.shapes import power_of_two
+from georeason_jax.core.spool import Spool
 from georeason_jax.core.trace import Trace
-from georeason_jax.states.extraction import States, step_data
+from georeason_jax.states.base import States, step_data
 
 EXPORTED = "exported states"
 _POOLINGS = ("mean", "last", "spread")
@@ -108,21 +110,24 @@ def _columns(
 
 
 def open_exported(path: Path, traces: Sequence[Trace]) -> States:
-    """Pools the file's states a trace at a time, and holds the pooled ones in memory."""
+    """Pools the file's states a trace at a time, and keeps the pooled ones in temporary files."""
     try:
         names, get = _open(path)
     except Exception as error:  # Three libraries, each with its own errors.
         reason = str(error).strip().splitlines()[0]
         raise InputError(f"cannot read {path} as named arrays: {reason}") from error
-    pooled: list[dict[str, np.ndarray]] = []
+    pooled: dict[str, Spool[np.ndarray]] = defaultdict(Spool)
+    widths: dict[str, int] = {}
     for trace in traces:
         try:
-            pooled.append(_columns(trace, names, get))
-            widths = [{k: v.shape[1] for k, v in p.items()} for p in (pooled[0], pooled[-1])]
-            if widths[0] != widths[1]:
+            columns = _columns(trace, names, get)
+            own = {name: values.shape[1] for name, values in columns.items()}
+            if own != (widths := widths or own):
                 raise InputError("its width or layout differs from the first trace's")
         except ValueError as error:
             raise InputError(f"{path}: {describe(trace)}: {error}") from None
-    origin = Origin(EXPORTED, 1, pooled[0][column("mean", 1)].shape[1])
-    data = step_data(traces, lambda name, row: pooled[row][name])
-    return States(traces, data, origin, sorted(set(pooled[0]) - {TOKENS}))
+        for name, values in columns.items():
+            pooled[name].append(values)
+    origin = Origin(EXPORTED, 1, widths[column("mean", 1)])
+    data = step_data(traces, lambda name, row: pooled[name][row])
+    return States(traces, data, origin, sorted(set(widths) - {TOKENS}))

@@ -8,22 +8,35 @@ opening a folder reads the shards' keys.
 import hashlib
 import logging
 import zlib
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
-from georeason_jax.core.data import Origin
+from georeason_jax.core.data import TOKENS, Origin
 from georeason_jax.core.errors import InputError
 from georeason_jax.core.files import check_format, write_atomically
+from georeason_jax.states.base import TokenCounts
 
 logger = logging.getLogger(__name__)
 
 FORMAT = 1
-_KEY_BYTES = 16
+KEY = np.dtype("V16")
+
+
+def _find_in_sorted(keys: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    at = np.minimum(np.searchsorted(keys, wanted), len(keys) - 1)
+    return np.where(keys[at] == wanted, at, -1)
+
+
+def find(keys: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """An index in `keys` for each wanted key, or -1."""
+    order = np.argsort(keys)
+    at = _find_in_sorted(keys[order], wanted)
+    return np.where(at < 0, -1, order[at])
 
 
 def _checksum(array: np.ndarray) -> str:
@@ -37,11 +50,10 @@ class _Shard:
         self.path, self.file = path, safe_open(path, "np")
         self._checksums = self.file.metadata() or {}
         self._sound: dict[str, bool] = {}
-        self.offsets: list[int] = []
-        self.keys = b""
+        self.offsets, self.keys = np.zeros(1, int), np.empty(0, KEY)
         if self.holds("keys") and self.holds("offsets"):
-            self.offsets = self.file.get_tensor("offsets").tolist()
-            self.keys = self.file.get_tensor("keys").tobytes()
+            self.offsets = self.file.get_tensor("offsets")
+            self.keys = self.file.get_tensor("keys").view(KEY)
 
     def holds(self, name: str) -> bool:
         if name not in self._sound:
@@ -61,7 +73,7 @@ class Store:
     def __init__(self, root: Path, origin: Origin) -> None:
         self.folder = root / f"{origin.weights}-{origin.precision}"
         self._opened: set[Path] = set()
-        self._places: dict[bytes, list[tuple[_Shard, int]]] = defaultdict(list)
+        self._shards: list[_Shard] = []
         if (marker := self.folder / "FORMAT").exists():
             check_format(marker.read_text().strip(), FORMAT, self.folder)
         self.refresh()
@@ -74,28 +86,42 @@ class Store:
     def _open(self, path: Path) -> None:
         self._opened.add(path)
         try:
-            shard = _Shard(path)
+            self._shards.append(_Shard(path))
         except SafetensorError:
             logger.warning("%s is damaged and is not used.", path)
-            return
-        for index, start in enumerate(range(0, len(shard.keys), _KEY_BYTES)):
-            self._places[shard.keys[start : start + _KEY_BYTES]].append((shard, index))
 
-    def _find(self, key: bytes, name: str) -> tuple[_Shard, int] | None:
-        return next((place for place in self._places.get(key, ()) if place[0].holds(name)), None)
+    def _locate(self, keys: np.ndarray, name: str) -> np.ndarray:
+        """`(keys, 3)`: the shard that has the column, or -1, and the range of rows in it."""
+        distinct, of_key = np.unique(keys, return_inverse=True)
+        places = np.full((len(distinct), 3), -1, np.int32)
+        for number, shard in enumerate(self._shards):
+            at = _find_in_sorted(distinct, shard.keys)
+            new = np.flatnonzero((at >= 0) & (places[at, 0] < 0))
+            if len(new) and shard.holds(name):
+                ranges = shard.offsets[new], shard.offsets[new + 1]
+                places[at[new]] = np.column_stack([np.full(len(new), number), *ranges])
+        return places[of_key]
 
-    def missing(self, key: bytes, names: Sequence[str]) -> list[str]:
-        """Which of these columns the store lacks for a trace."""
-        return [name for name in names if self._find(key, name) is None]
+    def lacking(self, keys: np.ndarray, names: Sequence[str]) -> np.ndarray:
+        """`(keys, names)`: true where the store lacks a trace's column."""
+        places = [self._locate(keys, name)[:, 0] for name in names]
+        return np.reshape(places, (len(names), len(keys))).T < 0
 
-    def read(self, key: bytes, name: str) -> np.ndarray:
-        """A trace's column `(1 + steps, width)`."""
-        if (place := self._find(key, name)) is None:
-            raise InputError(
-                f"{self.folder} lacks {name} for a trace; run `georeason extract` again"
-            )
-        shard, index = place
-        return shard.file.get_slice(name)[shard.offsets[index] : shard.offsets[index + 1]]
+    def reader(self, keys: np.ndarray, counts: TokenCounts) -> Callable[[str, int], np.ndarray]:
+        """`StepData.read` for these traces. A column is looked up when it is first read."""
+        located = cache(partial(self._locate, keys))
+
+        def read(name: str, row: int) -> np.ndarray:
+            if name == TOKENS:
+                return counts[row]
+            number, start, stop = located(name)[row].tolist()
+            if number < 0:
+                raise InputError(
+                    f"{self.folder} lacks {name} for a trace; run `georeason extract` again"
+                )
+            return self._shards[number].file.get_slice(name)[start:stop]
+
+        return read
 
     def write(self, traces: dict[bytes, dict[str, np.ndarray]]) -> None:
         """Adds one shard. Every trace has the same columns."""

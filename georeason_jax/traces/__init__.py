@@ -3,10 +3,16 @@
 from georeason_jax.traces.augment import corrupt, restyle
 from georeason_jax.traces.generated import generated_traces
 from georeason_jax.traces.options import ReadOptions
-from georeason_jax.traces.reading import BadRecord, iter_records, read_traces
+from georeason_jax.traces.reading import BadRecord, iter_records, iter_traces, read_traces
 from georeason_jax.traces.records import to_record
 from georeason_jax.traces.schemas import trace_from_record
-from georeason_jax.traces.splits import assign_folds, has_error, sample_traces, shared_problems
+from georeason_jax.traces.splits import (
+    assign_folds,
+    has_error,
+    sample_indices,
+    sample_traces,
+    shared_problems,
+)
 from georeason_jax.traces.splitting import from_text, split_steps
 from georeason_jax.traces.summary import summarise
 
@@ -19,8 +25,10 @@ __all__ = [
     "generated_traces",
     "has_error",
     "iter_records",
+    "iter_traces",
     "read_traces",
     "restyle",
+    "sample_indices",
     "sample_traces",
     "shared_problems",
     "split_steps",

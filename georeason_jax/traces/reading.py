@@ -94,21 +94,27 @@ def read_traces(locations: Sequence[str], options: ReadOptions = DEFAULT_OPTIONS
     Raises:
         InputError: At the first bad record, or at a location that gives no trace.
     """
-    traces: list[Trace] = []
+    return list(iter_traces(locations, options))
+
+
+def iter_traces(
+    locations: Sequence[str], options: ReadOptions = DEFAULT_OPTIONS
+) -> Iterator[Trace]:
+    """`read_traces`, a trace at a time."""
     with closing(_Ids()) as ids:
         for location in [locations] if isinstance(locations, str | Path) else locations:
-            before, renamed = len(traces), 0
+            count = renamed = 0
             for item in iter_records(location, options):
                 if isinstance(item, BadRecord):
                     raise InputError(item.message)
                 unique = ids.claim(item.id)
                 renamed += unique != item.id
-                traces.append(item if unique == item.id else replace(item, id=unique))
-            if len(traces) == before:
+                count += 1
+                yield item if unique == item.id else replace(item, id=unique)
+            if not count:
                 raise InputError(f"{location}: every record was left out; give other data")
             if renamed:
                 _log.warning("%s: %s %s", location, f"{renamed:,}", _RENAMED)
-    return traces
 
 
 def _open(location: str, options: ReadOptions) -> tuple[str, Iterator[Row]]:

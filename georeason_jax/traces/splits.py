@@ -61,6 +61,11 @@ def sample_traces(traces: Sequence[Trace], limit: int, seed: int) -> list[Trace]
 
     The result does not depend on the order of `traces`, and a smaller limit gives a prefix of it.
     """
+    return [traces[index] for index in sample_indices(traces, limit, seed)]
+
+
+def sample_indices(traces: Sequence[Trace], limit: int, seed: int) -> list[int]:
+    """Where the traces of `sample_traces` are."""
     if limit < 1:
         raise InputError(f"the limit is {limit}; ask for at least 1 trace")
     if not traces:
@@ -82,8 +87,7 @@ def sample_traces(traces: Sequence[Trace], limit: int, seed: int) -> list[Trace]
             f"raise the limit from {limit}"
         )
     rank = np.argsort(order)[groups.of_trace]
-    chosen = sorted(np.flatnonzero(rank < taken).tolist(), key=lambda i: (rank[i], traces[i].id))
-    return [traces[i] for i in chosen]
+    return sorted(np.flatnonzero(rank < taken).tolist(), key=lambda i: (rank[i], traces[i].id))
 
 
 def _codes(names: Sequence[str]) -> np.ndarray:

@@ -4,16 +4,17 @@ import json
 import shutil
 import socket
 import time
+from itertools import product
 
 import numpy as np
 import pytest
-from support import QUICK, finish, start
+from support import QUICK, cli, finish, marked_traces, read_lines, start, write_traces
 
 from georeason_jax.states.manifest import open_store
 
 pytestmark = pytest.mark.slow
 
-FOUR = {"XLA_FLAGS": "--xla_force_host_platform_device_count=4"}
+TWO, FOUR = ({"XLA_FLAGS": f"--xla_force_host_platform_device_count={n}"} for n in (2, 4))
 FEW = ["--detectors", "student", "hazard", "entropy", *QUICK]
 
 
@@ -33,6 +34,14 @@ def assert_same_run(ours, theirs):
         assert each["auroc"] == pytest.approx(theirs[name]["auroc"], abs=2e-3), name
 
 
+def assert_same_states(ours, theirs):
+    assert "likelihood" in ours.columns
+    for name, row in product(theirs.columns, theirs.data.rows):
+        np.testing.assert_allclose(
+            ours.data.read(name, row), theirs.data.read(name, row), atol=1e-4
+        )
+
+
 def test_four_devices_with_a_sharded_model_agree_with_one(run, train, tmp_path):
     finish(start(*train, "--shards", 2, **FOUR))
     assert_same_run(tmp_path / "run", run)
@@ -44,21 +53,45 @@ def test_four_devices_with_a_sharded_model_agree_with_one(run, train, tmp_path):
     assert_same_run(tmp_path / "run", run)
 
 
-def test_two_processes_share_the_work_and_agree_with_one(run, train, tmp_path):
+def on_hosts(count, *words, **environment):
+    """Runs the command as a job of several local processes, and returns their logs."""
     with socket.socket() as listener:
         listener.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{listener.getsockname()[1]}"
-    cluster = {
+    environment |= {
         "JAX_COORDINATOR_ADDRESS": address,
         "JAX_COORDINATOR_BIND_ADDRESS": address,
-        "JAX_NUM_PROCESSES": 2,
+        "JAX_NUM_PROCESSES": count,
     }
-    processes = [start(*train, JAX_PROCESS_ID=index, **cluster) for index in range(2)]
+    processes = [start(*words, JAX_PROCESS_ID=index, **environment) for index in range(count)]
     logs = [process.communicate(timeout=600)[1] for process in processes]
-    assert [process.returncode for process in processes] == [0, 0], logs
+    assert [process.returncode for process in processes] == [0] * count, logs
+    return logs
+
+
+def test_two_processes_share_the_work_and_agree_with_one(run, train, tmp_path):
+    logs = on_hosts(2, *train)
     assert all("tokens/s" in log and "fitting" in log for log in logs)
     assert sum(log.count("fitting") for log in logs) == 7
     assert_same_run(tmp_path / "run", run)
+
+
+def test_one_copy_of_a_model_spans_two_processes(tiny_model, data_file, tmp_path):
+    words = ["extract", "--data", data_file, "--model", tiny_model, "--limit", 30, "--out"]
+    on_hosts(2, *words, tmp_path / "spanned", "--shards", 4, **TWO)
+    assert cli(*words, tmp_path / "alone") == 0
+    assert_same_states(open_store(tmp_path / "spanned"), open_store(tmp_path / "alone"))
+
+
+@pytest.mark.parametrize(("shards", "parts_each"), [(1, 1), (2, 2)])
+def test_two_processes_score_as_one_does(run, tmp_path, shards, parts_each):
+    words = ["score", write_traces(tmp_path / "in.jsonl", marked_traces(520, 1)), "--detector", run]
+    logs = on_hosts(2, *words, "--shards", shards, "--out", tmp_path / "two")
+    assert [log.count("Scored records") for log in logs] == [parts_each] * 2
+    assert cli(*words, "--out", tmp_path / "one") == 0
+    two, one = (read_lines((tmp_path / n / "scores.jsonl").read_text()) for n in ("two", "one"))
+    assert [line["id"] for line in two] == [line["id"] for line in one]
+    assert [line["p_error"] for line in two] == pytest.approx([x["p_error"] for x in one], abs=1e-4)
 
 
 def test_a_job_killed_again_and_again_ends_with_the_same_result(run, train, tmp_path):
@@ -84,9 +117,5 @@ def test_two_jobs_share_a_store(tiny_model, data_file, tmp_path):
     words = ["extract", "--data", data_file, "--model", tiny_model, *FEW, "--out"]
     for process in [start(*words, tmp_path / name) for name in ("shared", "shared", "alone")]:
         finish(process)
-    shared, alone = (
-        open_store(shutil.copytree(tmp_path / n, tmp_path / f"{n}-moved")).data
-        for n in ("shared", "alone")
-    )
-    for row in range(150):
-        np.testing.assert_allclose(shared.read("mean@3", row), alone.read("mean@3", row), atol=1e-5)
+    moved = shutil.copytree(tmp_path / "shared", tmp_path / "moved")
+    assert_same_states(open_store(moved), open_store(tmp_path / "alone"))

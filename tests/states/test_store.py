@@ -1,5 +1,6 @@
 import errno
 import os
+import tracemalloc
 from dataclasses import replace
 
 import numpy as np
@@ -89,12 +90,45 @@ def test_a_damaged_shard_is_made_again(backbone, tmp_path, place):
 def test_a_store_opens_without_the_model_and_takes_new_labels(backbone, tmp_path):
     states = extract(backbone, TRACES, COLUMNS, tmp_path)
     write_manifest(tmp_path, states)
-    assert open_store(tmp_path).traces == TRACES
+    assert list(open_store(tmp_path).traces) == TRACES
     opened = open_store(tmp_path, [replace(TRACES[7], first_error=1)])
     assert opened.data.labels.tolist() == [1]
     np.testing.assert_array_equal(opened.data.read("mean@2", 0), states.data.read("mean@2", 7))
     with pytest.raises(InputError, match="extract it first"):
         open_store(tmp_path, generated_traces(1, seed=5))
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [('"format": 1', '"format": 2', "upgrade"), ("null", "0", "damaged"), ("]}]}", "", "damaged")],
+)
+def test_a_changed_manifest_is_refused(backbone, tmp_path, old, new, message):
+    write_manifest(tmp_path, extract(backbone, TRACES, COLUMNS, tmp_path))
+    [path] = tmp_path.glob("manifests/*.json")
+    path.write_text(path.read_text().replace(old, new))
+    with pytest.raises(InputError, match=message):
+        open_store(tmp_path)
+
+
+def test_manifests_add_up_and_offer_the_columns_that_all_traces_have(backbone, tmp_path):
+    for traces, columns in ((TRACES[:20], COLUMNS), (TRACES[10:], COLUMNS[:1])):
+        write_manifest(tmp_path, extract(backbone, traces, columns, tmp_path))
+    both = open_store(tmp_path)
+    assert (set(both.traces), len(both.traces), both.columns) == (set(TRACES), 40, COLUMNS[:1])
+    assert open_store(tmp_path, TRACES[5:15]).columns == sorted(COLUMNS)
+
+
+def test_an_open_store_holds_no_text(backbone, tmp_path):
+    traces = [
+        replace(t, id=f"{t.id}-{i}", problem=i * 50_000) for t in TRACES for i in "abcdefghij"
+    ]
+    write_manifest(tmp_path, extract(backbone, traces, COLUMNS, tmp_path))
+    tracemalloc.start()
+    states = open_store(tmp_path)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 4_000_000  # A fifth of the text.
+    assert list(states.traces) == traces
 
 
 def test_a_later_format_is_refused(backbone, tmp_path):

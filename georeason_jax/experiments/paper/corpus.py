@@ -10,11 +10,11 @@ from georeason_jax.core.columns import column
 from georeason_jax.core.data import TOKENS, Origin, StepData
 from georeason_jax.core.trace import Trace
 from georeason_jax.detectors.catalogue import columns_for
-from georeason_jax.experiments.inputs import model_states, within_context
+from georeason_jax.experiments.inputs import model_states
 from georeason_jax.experiments.run import detector_names
 from georeason_jax.experiments.settings import DataSettings, Model, PaperSettings, RunSettings
 from georeason_jax.report.tables import Table
-from georeason_jax.states.extraction import step_data
+from georeason_jax.states.base import step_data
 from georeason_jax.traces import read_traces, sample_traces
 
 
@@ -59,9 +59,11 @@ def read_with(model: Model, traces: list[Trace], settings: PaperSettings) -> Mod
         columns += [
             column(pooling, settings.block or backbone.blocks) for pooling in ("mean", "last")
         ]
-    columns, readable = sorted(set(columns)), np.array(within_context(backbone, traces))
-    kept = [trace for trace, fits in zip(traces, readable, strict=True) if fits]
-    states = model_states(backbone, kept, columns, DataSettings(store=settings.store))
+    columns = sorted(set(columns))
+    states = model_states(
+        backbone, traces, columns, DataSettings(store=settings.store, skip_long=True)
+    )
+    readable = ~np.isin(np.arange(len(traces)), states.skipped)
     rows = (np.cumsum(readable) - 1).tolist()
     data = replace(
         step_data(traces, states.data.read),

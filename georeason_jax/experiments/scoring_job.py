@@ -1,0 +1,98 @@
+"""`georeason score --out`: scoring that continues after a kill, and spreads over hosts.
+
+The records are cut into parts that depend on the input alone. A part's file has a heading, with a
+digest of its records and a checksum, and then a line for each record.
+"""
+
+import hashlib
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import NamedTuple
+
+import jax
+
+from georeason_jax.core.errors import InputError
+from georeason_jax.core.files import write_atomically
+from georeason_jax.core.runtime import wait_for_all
+from georeason_jax.core.trace import Trace
+from georeason_jax.experiments.folder import claim, digest
+from georeason_jax.experiments.scoring import Record, chunks, result_line, results
+from georeason_jax.pipeline import Detector
+from georeason_jax.pipeline.saving import fingerprint
+from georeason_jax.traces import BadRecord, ReadOptions, iter_records
+
+logger = logging.getLogger(__name__)
+
+SCORES = "scores.jsonl"
+
+
+class _Part(NamedTuple):
+    records: str  # Their digest.
+    failed: int
+    lines: bytes
+
+
+def _write_part(path: Path, part: _Part) -> None:
+    content = f"{part.records} {part.failed}\n".encode() + part.lines
+    write_atomically(path, [hashlib.sha256(content).hexdigest().encode(), b" ", content])
+
+
+def _read_part(path: Path) -> _Part | None:
+    """None if the part is missing or damaged."""
+    checksum, _, content = (path.read_bytes() if path.exists() else b"").partition(b" ")
+    if checksum != hashlib.sha256(content).hexdigest().encode():
+        return None
+    heading, _, lines = content.partition(b"\n")
+    records, failed = heading.decode().split()
+    return _Part(records, int(failed), lines)
+
+
+def _digest(records: Sequence[Record]) -> str:
+    return digest(r if isinstance(r, Trace) else Trace("", ["unread"], id=r.id) for r in records)
+
+
+def _score_part(detector: Detector, records: Sequence[Record]) -> _Part:
+    scored = results(detector, records)
+    lines = "".join(result_line(result) + "\n" for result in scored)
+    failed = sum(isinstance(result, BadRecord) for result in scored)
+    return _Part(_digest(records), failed, lines.encode())
+
+
+def _join(paths: Sequence[Path], target: Path) -> int:
+    """Writes the parts' lines to one file, and counts the records that were not scored."""
+    failures = []
+
+    def lines() -> Iterator[bytes]:
+        for path in paths:
+            if (part := _read_part(path)) is None:
+                raise InputError(f"{path} is missing or damaged; repeat the command")
+            failures.append(part.failed)
+            yield part.lines
+
+    write_atomically(target, lines())
+    return sum(failures)
+
+
+def score_to(detector: Detector, location: str, options: ReadOptions, out: Path) -> int:
+    """Fills `out/scores.jsonl`. Returns how many records failed, on the first process."""
+    team, origin = detector.backbone.team, asdict(detector.backbone.origin)
+    paths, count = list[Path](), 0
+    with claim(out, options, detector=fingerprint(detector.trained), origin=origin):
+        for number, records in enumerate(chunks(iter_records(location, options, labels=False))):
+            paths.append(out / "parts" / f"{number:06}.txt")
+            count += len(records)
+            if (part := _read_part(paths[-1])) and part.records != _digest(records):
+                raise InputError(f"{out} holds scores of other records; choose another --out")
+            if part is None and team.takes(number):
+                part = _score_part(detector, records)
+                if team.leads:
+                    _write_part(paths[-1], part)
+                logger.info("Scored records %d to %d.", count - len(records) + 1, count)
+        wait_for_all("scoring")
+        if jax.process_index():
+            return 0
+        failed = _join(paths, out / SCORES)
+    logger.info("Scored %d of %d records into %s.", count - failed, count, out / SCORES)
+    return failed

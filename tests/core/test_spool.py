@@ -1,0 +1,33 @@
+import tracemalloc
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from georeason_jax.core.spool import Selection, Spool
+
+
+@settings(derandomize=True, deadline=None)
+@given(st.lists(st.text(), max_size=12), st.slices(12))
+def test_a_spool_and_a_selection_read_as_lists_do(items, part):
+    spool = Spool()
+    for count, item in enumerate(items, 1):
+        spool.append(item)
+        assert spool[0] == items[0]  # Reading must not move the place of the next write.
+        assert len(spool) == count
+    assert list(spool) == items
+    assert spool[part] == items[part]
+    backwards = Selection(spool, range(len(items))[::-1])
+    assert list(backwards) == items[::-1]
+    assert backwards[part] == items[::-1][part]
+    with pytest.raises(IndexError):
+        spool[len(items)]
+
+
+def test_a_large_spool_is_not_in_memory():
+    tracemalloc.start()
+    spool = Spool(f"{number:>10000}" for number in range(3000))
+    held = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert held < 1_000_000
+    assert [int(text) for text in spool] == list(range(3000))
