@@ -113,7 +113,7 @@ def numpy_features(states: np.ndarray, correct_steps: int, basis: np.ndarray) ->
     relative = (radius - median) / (np.median(abs(radius[:correct_steps] - median)) + 1e-8)
     energy = np.convolve(velocity**2 + acceleration**2, np.ones(3))[: len(z)] / 3
     direction = first / velocity[:, None]
-    persistence = np.append(0, np.sum(direction[1:] * direction[:-1], axis=1))
+    persistence = np.concatenate([zero[:, 0], np.sum(direction[1:] * direction[:-1], axis=1)])
     return np.column_stack([z, radius, relative, velocity, acceleration, energy, persistence])
 
 
@@ -139,7 +139,7 @@ def features_row(traces: int, width: int) -> Row:
     @jax.jit
     @jax.vmap
     def features(states: jax.Array, reference: jax.Array) -> jax.Array:
-        z = geometry.normalise(states, reference) @ basis
+        z = geometry.project(states, reference, basis)
         return geometry.transition_features(z, reference)
 
     def note(results: list[jax.Array], expected: list[np.ndarray]) -> str:

@@ -40,7 +40,12 @@ class Frame:
 
     def project(self, arrays: Arrays, trace: Batch) -> jax.Array:
         """Eq. 5."""
-        return jnp.matmul(self.normalised(arrays, trace), arrays["basis"], precision="highest")
+        if self.prefix:
+            return jnp.matmul(self.normalised(arrays, trace), arrays["basis"], precision="highest")
+        prompt, states = trace.columns[self.column][0], trace.columns[self.column][1:]
+        return geometry.project(
+            states, correct_steps(trace), arrays["basis"], prompt, arrays["spread"], trace.mask
+        )
 
     def features(self, arrays: Arrays, trace: Batch) -> jax.Array:
         """Eq. 7, through arcsinh because its tails are heavy."""

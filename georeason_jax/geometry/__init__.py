@@ -14,7 +14,7 @@ from georeason_jax.geometry.features import (
 )
 from georeason_jax.geometry.lens import Lens, contrastive_lens, streamed_lens
 from georeason_jax.geometry.moments import Moments, contrastive_matrix
-from georeason_jax.geometry.normalisation import normalise, normalise_by_prefix, spread
+from georeason_jax.geometry.normalisation import normalise, normalise_by_prefix, project, spread
 from georeason_jax.geometry.transport import transport_cost, transport_cost_from_moments
 
 __all__ = [
@@ -26,6 +26,7 @@ __all__ = [
     "normalise",
     "normalise_by_prefix",
     "prefix_features",
+    "project",
     "radius_mad",
     "spread",
     "streamed_lens",

@@ -1,4 +1,4 @@
-"""Eq. 3: a trace in the frame of its own reference steps."""
+"""Eq. 3 and 5: a trace in the frame of its own reference steps."""
 
 import chex
 import jax
@@ -11,6 +11,7 @@ from georeason_jax.geometry.numerics import (
     delayed,
     divisor,
     masked_rows,
+    matmul,
     real_reference,
     safe_sqrt,
 )
@@ -52,13 +53,31 @@ def normalise(
         `(steps, width)`.
     """
     states, reference = masked_rows(states, mask), real_reference(reference, mask)
-    centre, sigma = _frame(states, reference)
-    if prompt is not None:
-        prompt = as_float(prompt)
-        chex.assert_equal_shape([prompt, centre])
-        centre = jnp.where(reference.any(), centre, prompt)
-    scale = divisor(sigma, _root_mean_square(centre), fallback_spread)
+    centre, scale = _centre_and_scale(states, reference, prompt, fallback_spread)
     return masked_rows((states - centre[None]) / scale, mask)
+
+
+@jax.jit
+def project(
+    states: ArrayLike,
+    reference: ArrayLike,
+    basis: ArrayLike,
+    prompt: ArrayLike | None = None,
+    fallback_spread: ArrayLike = 1.0,
+    mask: ArrayLike | None = None,
+) -> Array:
+    """Eq. 3 and 5: `normalise(...) @ basis`, without forming the wide normalised states.
+
+    `basis` is `(width, rank)`, and the result `(steps, rank)`.
+    """
+    states, reference = masked_rows(states, mask), real_reference(reference, mask)
+    scale = _centre_and_scale(states, reference, prompt, fallback_spread)[1]
+    places = matmul(states, as_float(basis))
+    # Centring in the lens itself leaves a lone reference step at exactly zero.
+    origin = _frame(places, reference)[0]
+    if prompt is not None:
+        origin = jnp.where(reference.any(), origin, matmul(as_float(prompt), as_float(basis)))
+    return masked_rows((places - origin[None]) / scale, mask)
 
 
 @jax.jit
@@ -93,6 +112,17 @@ def normalise_by_prefix(
     return masked_rows(deviations / scale[:, None], mask)
 
 
+def _centre_and_scale(
+    states: Array, reference: Array, prompt: ArrayLike | None, fallback_spread: ArrayLike
+) -> tuple[Array, Array]:
+    centre, sigma = _frame(states, reference)
+    if prompt is not None:
+        prompt = as_float(prompt)
+        chex.assert_equal_shape([prompt, centre])
+        centre = jnp.where(reference.any(), centre, prompt)
+    return centre, divisor(sigma, _root_mean_square(centre), fallback_spread)
+
+
 def _frame(states: Array, reference: Array) -> tuple[Array, Array]:
     """The mean and spread of the reference rows; both are zero when there is none."""
     chex.assert_rank(states, 2)
@@ -100,9 +130,13 @@ def _frame(states: Array, reference: Array) -> tuple[Array, Array]:
     # Measuring from one of the rows makes the spread of repeated rows exactly zero.
     anchor = jnp.where(reference.any(), states[jnp.argmax(reference)], 0)
     offsets = masked_rows(states - anchor[None], reference)
-    shift = offsets.sum(axis=0) / count
-    squares = jnp.square(masked_rows(offsets - shift[None], reference))
-    return anchor + shift, safe_sqrt(squares.mean(axis=1).sum() / count)
+    # One pass gives both sums. The anchor is in the cloud, so their difference cancels little.
+    zero = jnp.zeros((), states.dtype)
+    total, squares = jax.lax.reduce(
+        (offsets, jnp.square(offsets)), (zero, zero), lambda a, b: (a[0] + b[0], a[1] + b[1]), (0,)
+    )
+    shift = total / count
+    return anchor + shift, safe_sqrt(jnp.maximum(jnp.mean(squares / count - jnp.square(shift)), 0))
 
 
 def _root_mean_square(vector: Array) -> Array:

@@ -15,6 +15,7 @@ LENGTHS = np.array([3, 1, 9, 5, 8, 7])
 MASK, REFERENCE = (np.arange(STEPS) < counts[:, None] for counts in (LENGTHS, CORRECT))
 STATES = np.random.default_rng(0).normal(size=(6, STEPS, WIDTH)).astype(np.float32)
 PROMPT = np.linspace(-1, 2, WIDTH, dtype=np.float32)
+BASIS = np.random.default_rng(1).normal(size=(WIDTH, 2)).astype(np.float32)
 
 
 @pytest.fixture(autouse=True)
@@ -50,6 +51,10 @@ CASES = {
     "normalise": (
         lambda h, reference, mask: geometry.normalise(h, reference, PROMPT, FALLBACK, mask),
         lambda h, t, c: normalised(h[t], h[:c]),
+    ),
+    "project": (
+        lambda h, reference, mask: geometry.project(h, reference, BASIS, PROMPT, FALLBACK, mask),
+        lambda h, t, c: normalised(h[t], h[:c]) @ BASIS,
     ),
     "normalise_by_prefix": (
         lambda h, _, mask: geometry.normalise_by_prefix(h, PROMPT, FALLBACK, mask),
@@ -114,6 +119,18 @@ def test_repeated_steps_use_the_fallbacks():
     result = np.asarray(geometry.transition_features(states, REFERENCE[5], fallback_mad=2.0))
     column = WIDTH + geometry.FEATURE_NAMES.index("relative_radius")
     assert_allclose(result[:, column], (radii - radii[0]) / 2, atol=1e-3)
+
+
+def test_a_lone_reference_step_projects_to_exactly_zero():
+    """Eq. 7's direction would turn any rounding there into a unit vector."""
+    assert not np.asarray(geometry.project(1000 + STATES[1], REFERENCE[1], BASIS))[0].any()
+
+
+def test_the_spread_is_stable_far_from_the_origin_and_after_an_outlier():
+    states = (1e4 + np.random.default_rng(1).normal(size=(200, WIDTH))).astype(np.float32)
+    states[0] += 100
+    expected = np.sqrt(states.astype(float).var(axis=0).mean())
+    assert_allclose(geometry.spread(states, np.ones(200, bool)), expected, rtol=1e-3)
 
 
 def test_prefix_normalisation_is_stable_far_from_the_origin():
