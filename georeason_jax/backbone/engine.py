@@ -12,10 +12,20 @@ from georeason_jax.backbone.architecture import Architecture
 from georeason_jax.backbone.attention import Rows, Tiles, plan_tiles
 from georeason_jax.backbone.decoder import Cache, embed, run_block
 from georeason_jax.backbone.linear import Precision
+from georeason_jax.backbone.numbers import number_columns, number_logits
 from georeason_jax.backbone.packing import Pack
 from georeason_jax.backbone.readout import Slots, Targets, pool, pool_statistics, token_statistics
 from georeason_jax.backbone.weights import Weights
-from georeason_jax.core.columns import ATTENTION, LIKELIHOOD, block_of, column, kind_of
+from georeason_jax.core.columns import (
+    ATTENTION,
+    DOUBT,
+    LIKELIHOOD,
+    block_of,
+    column,
+    kind_of,
+    needs_logits,
+    reads_numbers,
+)
 from georeason_jax.core.errors import InputError
 from georeason_jax.core.runtime import Team
 
@@ -35,12 +45,13 @@ class JaxEngine:
         self,
         architecture: Architecture,
         read: Callable[[str], np.ndarray],
+        numbers: np.ndarray,
         precision: Precision,
         shards: int = 1,
     ) -> None:
         if shards not in _shard_counts():
             raise InputError(f"shards is {shards}; these devices allow {_shard_counts()}")
-        self.architecture = architecture
+        self.architecture, self._numbers = architecture, numbers
         self.team = Team(max(1, shards // jax.local_device_count()))
         devices = [device for host in self.team.members for device in jax.local_devices(host)]
         self.weights = [
@@ -67,7 +78,9 @@ class JaxEngine:
 
     def depth(self, columns: Sequence[str]) -> int:
         """How many blocks the columns need."""
-        return max(block_of(name) or len(self.architecture.windows) for name in columns)
+        if any(map(needs_logits, columns)):
+            return len(self.architecture.windows)
+        return max(block_of(name) or 0 for name in columns)
 
     def forward(
         self,
@@ -82,7 +95,7 @@ class JaxEngine:
         caches: list[Cache] | None = None,
     ) -> dict[str, jax.Array]:
         """Stops at the deepest block that `columns` need. Updates `caches` in place."""
-        architecture, results = self.architecture, {}
+        architecture, results, doubted = self.architecture, {}, {}
         tiles, slots, targets, rows = weights.place((tiles, slots, targets, rows))
         hidden, turn = embed(architecture, *weights.tables(), tokens, positions)
         for index, window in enumerate(architecture.windows[: self.depth(columns)]):
@@ -96,12 +109,17 @@ class JaxEngine:
             for name in (name for name in columns if block_of(name) == index + 1):
                 if kind_of(name) == ATTENTION:
                     results[name] = pool(-self_attention[:, None], slots)
+                elif kind_of(name) == DOUBT:
+                    doubted[name] = hidden
                 else:
                     results[name] = pool(hidden, slots, kind_of(name))
         if LIKELIHOOD in columns:
             statistics = token_statistics(architecture, *weights.head(), hidden, targets)
             results[LIKELIHOOD] = pool_statistics(statistics, targets, slots)
-        return results
+        if any(map(reads_numbers, columns)):
+            logits = number_logits(architecture, *weights.head_rows(self._numbers), hidden, targets)
+            results |= number_columns(logits, self._numbers, doubted, targets, slots)
+        return {name: results[name] for name in columns}
 
 
 def _shard_counts() -> list[int]:

@@ -18,7 +18,15 @@ from georeason_jax.backbone.packing import make_pack, plan_packs
 from georeason_jax.backbone.source import Source, locate
 from georeason_jax.backbone.tokens import Encoded, Encoder
 from georeason_jax.backbone.weights import Checkpoint
-from georeason_jax.core.columns import ATTENTION, LIKELIHOOD, Pooling, block_of, column, kind_of
+from georeason_jax.core.columns import (
+    ATTENTION,
+    DOUBT,
+    WHOLE_MODEL,
+    Pooling,
+    block_of,
+    column,
+    kind_of,
+)
 from georeason_jax.core.data import Origin
 from georeason_jax.core.errors import InputError
 from georeason_jax.core.runtime import Team, use_compile_cache
@@ -59,6 +67,7 @@ class Backbone:
         # On a CPU, larger packs are no faster, and their buffers are paged in afresh on every call.
         self.pack_tokens = 1024 if jax.default_backend() == "cpu" else 16384
         self._vocabulary, self._remote_code = text.vocab_size, remote_code
+        self._numbers = encoder.numbers[encoder.numbers < self._vocabulary]
         self.jax_engine: JaxEngine | None = None
         try:
             if remote_code and getattr(config, "auto_map", None):
@@ -66,7 +75,7 @@ class Backbone:
             architecture = read_architecture(config.to_dict())
             checkpoint = Checkpoint(source.weight_files())
             shards = shards or shards_needed(checkpoint.bytes, precision)
-            self.jax_engine = JaxEngine(architecture, checkpoint, precision, shards)
+            self.jax_engine = JaxEngine(architecture, checkpoint, self._numbers, precision, shards)
         except Unsupported as reason:
             cause = f"{source.name}: the JAX decoder does not implement {reason}"
             if find_spec("torch") is None:
@@ -137,7 +146,9 @@ class Backbone:
             return self.jax_engine
         from georeason_jax.backbone.torch_engine import TorchEngine
 
-        return TorchEngine(self.source.folder, self.blocks, self.precision, self._remote_code)
+        return TorchEngine(
+            self.source.folder, self.blocks, self._numbers, self.precision, self._remote_code
+        )
 
     def step_states(
         self, traces: Sequence[Trace], block: int | None = None, pooling: Pooling = "mean"
@@ -208,8 +219,8 @@ class Backbone:
 
     def check_columns(self, columns: Sequence[str]) -> None:
         """Refuses columns that this model cannot give."""
-        for name in set(columns) - {LIKELIHOOD}:
-            if kind_of(name) not in (*get_args(Pooling), ATTENTION):
+        for name in set(columns) - set(WHOLE_MODEL):
+            if kind_of(name) not in (*get_args(Pooling), ATTENTION, DOUBT):
                 raise InputError(f"unknown pooling in {name!r}; choose from {get_args(Pooling)}")
             if not 1 <= (block_of(name) or 0) <= self.blocks:
                 raise InputError(f"{name}: {self.source.name} has blocks 1 to {self.blocks}")

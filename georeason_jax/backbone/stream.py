@@ -9,8 +9,8 @@ from georeason_jax.backbone.attention import plan_tiles
 from georeason_jax.backbone.decoder import Cache, attention_type, normalise
 from georeason_jax.backbone.linear import apply_linear
 from georeason_jax.backbone.model import Backbone, Columns
-from georeason_jax.backbone.readout import Slots
-from georeason_jax.core.columns import LIKELIHOOD, column
+from georeason_jax.backbone.readout import Slots, Targets
+from georeason_jax.core.columns import column
 from georeason_jax.core.errors import InputError
 from georeason_jax.core.shapes import power_of_two
 
@@ -20,8 +20,8 @@ class Reader:
 
     def __init__(self, backbone: Backbone, columns: Sequence[str]) -> None:
         backbone.check_columns(columns)
-        if backbone.jax_engine is None or LIKELIHOOD in columns:
-            raise InputError("streaming needs the JAX decoder, and gives no likelihoods")
+        if backbone.jax_engine is None:
+            raise InputError("streaming needs the JAX decoder")
         self._engine, self._columns = backbone.jax_engine, columns
         self._weights = self._engine.weights[0]
         self._tokens = np.empty(0, np.int32)
@@ -50,8 +50,9 @@ class Reader:
         )
         tiles = plan_tiles(np.full(capacity, capacity, np.int32), positions, size, start)
         padded = np.pad(tokens[start:], (0, start + size - len(tokens))).astype(np.int32)
+        targets = Targets(padded, np.maximum(new - start - 1, 0), slots.owner, np.int32(size))
         results = self._engine.forward(
-            self._weights, self._columns, padded, new, tiles, slots, caches=self._caches
+            self._weights, self._columns, padded, new, tiles, slots, targets, caches=self._caches
         )
         self._tokens = tokens
         return {name: np.asarray(values) for name, values in results.items()}

@@ -4,6 +4,7 @@ import hashlib
 import re
 from collections.abc import Sequence
 from datetime import date
+from functools import cached_property
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -14,6 +15,8 @@ from georeason_jax.core.trace import SEPARATOR, Trace
 # Some chat templates print today's date, which would change every state overnight.
 _TEMPLATE_DATE = date(2024, 7, 26)
 _TODAY = re.compile(r"""strftime_now\(\s*(['"])(.*?)\1\s*\)""")
+# Byte-level and SentencePiece vocabularies each have a sign for a leading space.
+_NUMBER = re.compile("[ \u0120\u2581]?[0-9]+")
 _MARK = "\ue000"
 
 Span = tuple[int, int]
@@ -58,6 +61,13 @@ class Encoder:
     def text_format(self) -> str:
         """The text around a prompt and its steps. Detectors record it."""
         return f"{self._head}{{prompt}}{self._tail}{{step}}{SEPARATOR}{{step}}"
+
+    @cached_property
+    def numbers(self) -> np.ndarray:
+        """The ids of the tokens that are all digits, in order; `[-1]` if there is none."""
+        vocabulary = self.tokenizer.get_vocab()
+        ids = sorted(vocabulary[token] for token in filter(_NUMBER.fullmatch, vocabulary))
+        return np.array(ids or [-1], np.int32)
 
     def render(self, prompt: str) -> str:
         """Everything that comes before the answer."""

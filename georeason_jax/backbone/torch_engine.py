@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from transformers import AutoModelForCausalLM
 
+from georeason_jax.backbone.numbers import number_columns
 from georeason_jax.backbone.packing import Pack
 from georeason_jax.backbone.readout import (
     LOGIT_ROWS,
@@ -18,7 +19,7 @@ from georeason_jax.backbone.readout import (
     pool,
     pool_statistics,
 )
-from georeason_jax.core.columns import LIKELIHOOD, block_of, kind_of
+from georeason_jax.core.columns import DOUBT, LIKELIHOOD, block_of, kind_of, needs_logits
 from georeason_jax.core.errors import InputError
 
 
@@ -31,9 +32,12 @@ class TorchEngine:
 
     replicas = 1
 
-    def __init__(self, folder: Path, blocks: int, precision: str, remote_code: bool) -> None:
+    def __init__(
+        self, folder: Path, blocks: int, numbers: np.ndarray, precision: str, remote_code: bool
+    ) -> None:
         if precision not in ("float32", "bfloat16"):
             raise InputError(f"{precision} needs the JAX decoder; use float32 or bfloat16")
+        self._numbers = numbers
         self._device = "cuda" if torch.cuda.is_available() else "cpu"
         self._model = AutoModelForCausalLM.from_pretrained(
             folder, dtype=getattr(torch, precision), trust_remote_code=remote_code
@@ -50,6 +54,7 @@ class TorchEngine:
     def run(self, pack: Pack, columns: Sequence[str]) -> dict[str, jax.Array]:
         # Block 0 stands for the input of the output matrix.
         wanted = {block_of(name) or 0 for name in columns}
+        wanted |= {0 for name in columns if needs_logits(name)}
         hidden: dict[int, np.ndarray] = {}
         # Some models read the row's length (dynamic RoPE), so only equal lengths share a call.
         for length in {len(path) for path in pack.paths}:
@@ -57,15 +62,17 @@ class TorchEngine:
             for block, states in self._capture(pack.tokens[paths], wanted).items():
                 shape = (len(pack.tokens), states.shape[-1])
                 hidden.setdefault(block, np.zeros(shape, np.float32))[paths] = states
-        results = {
-            name: pool(hidden[depth], pack.slots, kind_of(name))
-            for name in columns
-            if (depth := block_of(name))
-        }
-        if LIKELIHOOD in columns:
-            statistics = self._statistics(hidden[0], pack)
+        results, doubted = {}, {}
+        for name in columns:
+            if (depth := block_of(name)) and kind_of(name) == DOUBT:
+                doubted[name] = hidden[depth]
+            elif depth:
+                results[name] = pool(hidden[depth], pack.slots, kind_of(name))
+        if 0 in wanted:
+            statistics, logits = self._statistics(hidden[0], pack)
             results[LIKELIHOOD] = pool_statistics(statistics, pack.targets, pack.slots)
-        return results
+            results |= number_columns(logits, self._numbers, doubted, pack.targets, pack.slots)
+        return {name: results[name] for name in columns}
 
     def _call(self, tokens: np.ndarray) -> Any:
         with torch.inference_mode():
@@ -92,10 +99,14 @@ class TorchEngine:
             self._call(tokens)
         return seen
 
-    def _statistics(self, hidden: np.ndarray, pack: Pack) -> np.ndarray:
-        """Feeds chunks to the model's own head, which may cap or scale its logits."""
+    def _statistics(self, hidden: np.ndarray, pack: Pack) -> tuple[np.ndarray, np.ndarray]:
+        """Each target's likelihood and entropy, and the number tokens' logits before it.
+
+        Feeds chunks to the model's own head, which may cap or scale its logits.
+        """
         source, token = np.asarray(pack.targets.source), np.asarray(pack.targets.token)
         statistics = np.zeros((len(hidden), 2), np.float32)
+        numbers = np.zeros((len(hidden), len(self._numbers)), np.float32)
         head = self._model.get_output_embeddings()
         for start in range(0, int(np.asarray(pack.targets.number)), LOGIT_ROWS):
             rows = slice(start, start + LOGIT_ROWS)
@@ -103,4 +114,5 @@ class TorchEngine:
             with head.register_forward_pre_hook(lambda _module, _inputs, chunk=chunk: (chunk,)):
                 logits = self._call(token[None, :1]).logits[0].float().cpu().numpy()
             statistics[rows] = likelihood_and_entropy(logits, token[rows])
-        return statistics
+            numbers[rows] = logits[:, self._numbers]
+        return statistics, numbers

@@ -87,6 +87,7 @@ class Weights:
         self._blocks: dict[int, Block] = {}
         self._tables: tuple[jax.Array, jax.Array | None] | None = None
         self._head: tuple[Norm, Linear] | None = None
+        self._rows: dict[bytes, tuple[Norm, Linear]] = {}
 
     def place(self, tree: Any) -> Any:
         """Copies host arrays to every device of this replica."""
@@ -126,11 +127,21 @@ class Weights:
     def head(self) -> tuple[Norm, Linear]:
         """The final norm and the output matrix, which is never quantised."""
         if self._head is None:
-            name = self._names["table"] if self._architecture.tied else "lm_head"
             precision: Precision = "float32" if self._precision == "float32" else "bfloat16"
-            matrix = self._split(self._read(f"{name}.weight"), axis=1)
+            matrix = self._split(self._output_matrix(), axis=1)
             self._head = self._norm(self._names["final_norm"]), make_linear(matrix, None, precision)
         return self._head
+
+    def head_rows(self, tokens: np.ndarray) -> tuple[Norm, Linear]:
+        """`head` for a few tokens alone, in float32."""
+        if (key := tokens.tobytes()) not in self._rows:
+            rows = Linear(self.place(self._output_matrix()[tokens].astype(np.float32)))
+            self._rows[key] = self._norm(self._names["final_norm"]), rows
+        return self._rows[key]
+
+    def _output_matrix(self) -> np.ndarray:
+        name = self._names["table"] if self._architecture.tied else "lm_head"
+        return self._read(f"{name}.weight")
 
     def _split(self, array: np.ndarray, axis: int) -> jax.Array:
         if array.shape[axis] % self._mesh.size:

@@ -13,6 +13,8 @@ from georeason_jax.traces import corrupt, generated_traces, has_error, restyle
 _GENERATED = 400
 _CORRUPTED_PAIRS = 200
 _RESTYLED = 0.2
+# With slips alone, a detector would learn that a short answer whose sums are true is right.
+_MISREAD = 0.5
 
 
 def _stratum(trace: Trace) -> tuple[str, int, int]:
@@ -56,5 +58,5 @@ def mix(traces: Sequence[Trace], seed: int) -> list[Trace]:
     # Corrupting other problems keeps the sources apart, for leaving each out in turn.
     used = {trace.problem_key for trace in kept}
     kept += corrupted_pairs([trace for trace in given if trace.problem_key not in used], rng)
-    kept += balanced(generated_traces(_GENERATED, seed), rng)
+    kept += balanced(generated_traces(_GENERATED, seed, _MISREAD), rng)
     return [restyle(trace, rng) if rng.random() < _RESTYLED else trace for trace in kept]

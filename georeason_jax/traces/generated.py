@@ -1,7 +1,7 @@
 """Generated word problems whose first error is known exactly.
 
-Every problem is solved twice, rightly and with one slip, in numbers of the same lengths. A coin
-then picks the solution to keep, so nothing but the arithmetic can tell the two apart.
+Every problem is solved twice, rightly and with one mistake, in numbers of the same lengths. A coin
+then picks the solution to keep, so nothing but the mistake can tell the two apart.
 """
 
 import operator
@@ -12,6 +12,8 @@ from typing import NamedTuple
 from georeason_jax.core.trace import Trace
 
 GENERATED = "generated"
+
+_Move = tuple[str, int]  # An operation and its operand.
 
 _SMALLEST, _LARGEST = 4, 400
 _SLIPS = (-20, -12, -10, -8, -6, -4, -3, -2, -1, 1, 2, 3, 4, 6, 8, 10, 12, 20)
@@ -111,23 +113,30 @@ _LAST_STEPS = (
 )
 
 
-def generated_traces(count: int = 300, seed: int = 0) -> list[Trace]:
+def generated_traces(count: int = 300, seed: int = 0, misread: float = 0.0) -> list[Trace]:
     """Short word problems of 2 to 7 steps, about half of them with one wrong result.
 
     Later steps carry the wrong value on. A smaller count gives a prefix of a larger one.
+
+    Args:
+        count: How many problems.
+        seed: Of everything about them.
+        misread: The share of mistakes in which the sum is true but is not the story's: it has
+            the wrong operation or the wrong number.
     """
     rng = Random(seed)
-    return [_trace(rng, f"{GENERATED}-{seed}-{index}") for index in range(count)]
+    return [_trace(rng, f"{GENERATED}-{seed}-{index}", misread) for index in range(count)]
 
 
-def _trace(rng: Random, name: str) -> Trace:
+def _trace(rng: Random, name: str, misread: float) -> Trace:
     length = rng.randint(2, 7)
     slip_at = rng.randrange(length)
-    while (solutions := _solve_twice(rng, length, slip_at)) is None:
+    misreads = misread > 0 and rng.random() < misread
+    while (solutions := _solve_twice(rng, length, slip_at, misreads)) is None:
         pass
-    moves, right, wrong = solutions
+    moves, mistaken, right, wrong = solutions
     is_wrong = rng.random() < 0.5
-    values = wrong if is_wrong else right
+    used, values = (mistaken, wrong) if is_wrong else (moves, right)
 
     setting = rng.choice(_SETTINGS)
     words = {"name": _pick(rng, _NAMES), "things": _pick(rng, setting.things)}
@@ -137,31 +146,41 @@ def _trace(rng: Random, name: str) -> Trace:
         events = _SCALINGS.get((sign, operand), setting.gains if sign == "+" else setting.losses)
         story.append(_pick(rng, events).format(n=operand, **words))
         wordings = {0: _FIRST_STEPS, length - 1: _LAST_STEPS}.get(index, _NEXT_STEPS)
-        equation = f"{values[index]} {sign} {operand} = {values[index + 1]}"
+        equation = f"{values[index]} {used[index][0]} {used[index][1]} = {values[index + 1]}"
         steps.append(_pick(rng, wordings).format(sum=equation, **words))
     prompt = " ".join([*story, setting.question.format(**words)])
     return Trace(prompt, steps, slip_at if is_wrong else None, id=name, source=GENERATED)
 
 
 def _solve_twice(
-    rng: Random, length: int, slip_at: int
-) -> tuple[list[tuple[str, int]], list[int], list[int]] | None:
-    """The moves and both chains of values, or None if a chain leaves the allowed numbers."""
-    moves, right = [], [rng.randint(8, 60)]
+    rng: Random, length: int, slip_at: int, misreads: bool
+) -> tuple[list[_Move], list[_Move], list[int], list[int]] | None:
+    """Both lists of moves and both chains of values, or None if one leaves the allowed numbers."""
+    moves, mistaken, right = [], [], [rng.randint(8, 60)]
     wrong = right.copy()
     for index in range(length):
         sign = rng.choice("+++---*//")
         operand = rng.randint(2, 3) if sign in "*/" else rng.randint(2, 25)
-        if sign == "/" and (right[-1] % operand or wrong[-1] % operand):
+        used = _misread(rng, sign, operand) if misreads and index == slip_at else (sign, operand)
+        if (sign == "/" and right[-1] % operand) or (used[0] == "/" and wrong[-1] % used[1]):
             return None
-        slip = rng.choice(_SLIPS) if index == slip_at else 0
+        slip = rng.choice(_SLIPS) if index == slip_at and not misreads else 0
         right.append(_OPERATIONS[sign](right[-1], operand))
-        wrong.append(_OPERATIONS[sign](wrong[-1], operand) + slip)
+        wrong.append(_OPERATIONS[used[0]](wrong[-1], used[1]) + slip)
         low, high = sorted((right[-1], wrong[-1]))
         if low < _SMALLEST or high > _LARGEST or len(str(low)) != len(str(high)):
             return None
         moves.append((sign, operand))
-    return moves, right, wrong
+        mistaken.append(used)
+    return moves, mistaken, right, wrong
+
+
+def _misread(rng: Random, sign: str, operand: int) -> _Move:
+    """The inverse operation, or another operand of the same length."""
+    if rng.random() < 0.5:
+        return dict(zip("+-*/", "-+/*", strict=True))[sign], operand
+    others = range(2, 4) if sign in "*/" else range(2, 10) if operand < 10 else range(10, 26)
+    return sign, rng.choice([other for other in others if other != operand])
 
 
 def _pick(rng: Random, alternatives: str) -> str:

@@ -1,8 +1,10 @@
 import json
+import re
 
 import numpy as np
 import pytest
 import support
+from scipy.special import log_softmax
 
 from georeason_jax import Backbone, InputError, Trace
 from georeason_jax.traces import generated_traces
@@ -64,7 +66,7 @@ def random_checkpoint(folder, family, settings):
     return folder
 
 
-def reference(model, encoded, block):
+def reference(model, tokenizer, encoded, block):
     """Each column of one trace, by transformers and the definitions."""
     seen = {}
     base = model.base_model
@@ -77,17 +79,26 @@ def reference(model, encoded, block):
         output = model(torch.tensor(encoded.tokens[None]).long(), output_attentions=True)
     logs = output.logits[0].double().log_softmax(-1).numpy()
     own = output.attentions[block - 1][0].diagonal(0, 1, 2).log().sum(0).numpy()
+    texts = tokenizer.batch_decode([[token] for token in range(len(tokenizer))])
+    digits = [i for i, text in enumerate(texts) if re.fullmatch(" ?[0-9]+", text)]
     rows = []
     for start, stop in encoded.spans[1:]:
         states, before = seen["hidden"][start:stop], logs[start - 1 : stop - 1]
         likelihood = before[np.arange(stop - start), encoded.tokens[start:stop]]
         entropy = -(np.exp(before) * before).sum(-1)
+        at = [place for place in range(start, stop) if encoded.tokens[place] in digits]
+        among = log_softmax(logs[np.array(at, int) - 1][:, digits], axis=1)
+        surprise = -among[np.arange(len(at)), [digits.index(t) for t in encoded.tokens[at]]]
+        weights = np.exp(surprise) / np.exp(surprise).sum()
+        spread = -(np.exp(among) * among).sum()
         rows.append(
             {
                 f"mean@{block}": states.mean(0),
                 f"last@{block}": states[-1],
                 f"spread@{block}": states.std(0),
                 f"attention@{block}": [-own[start:stop].mean()],
+                f"doubt@{block}": weights @ seen["hidden"][np.array(at, int) - 1],
+                "numbers": [surprise.max(initial=0), surprise.sum(), spread, len(at)],
                 "likelihood": [likelihood.mean(), likelihood.min(), entropy.mean(), entropy.max()],
             }
         )
@@ -99,7 +110,10 @@ def assert_matches(location, traces, block, skip=()):
     model = transformers.AutoModelForCausalLM.from_pretrained(
         location, dtype=torch.float32, attn_implementation="eager"
     )
-    expected = [reference(model, encoded, block) for encoded in backbone.encode(traces)]
+    expected = [
+        reference(model, backbone.encoder.tokenizer, encoded, block)
+        for encoded in backbone.encode(traces)
+    ]
     names = [name for name in expected[0] if not name.startswith(skip)]
     for ours, theirs in zip(backbone.extract(traces, names), expected, strict=True):
         for name in names:
