@@ -63,6 +63,7 @@ def _python(detector: Detector, one: Trace, many: list[Trace]) -> Iterator[dict[
         for step in one.steps:
             answer.add(step)
 
+    columns = detector.trained.fitted.columns
     answers = [Trace(one.prompt, trace.steps[:2]) for trace in many[:16]]
     cases = {
         "score, one trace": (lambda: detector.score(one.prompt, one.steps), [one]),
@@ -78,7 +79,7 @@ def _python(detector: Detector, one: Trace, many: list[Trace]) -> Iterator[dict[
         pairs = [
             (
                 _seconds(call),
-                _seconds(lambda t=traces: detector.backbone.step_states(t, detector.block)),
+                _seconds(lambda t=traces: detector.backbone.extract(t, columns)),
             )
             for _ in range(2)
         ]

@@ -14,16 +14,29 @@ from georeason_jax.states.manifest import open_store
 FORMAT1 = Path(__file__).parent / "fixtures" / "format1"
 
 
-def test_the_store_and_every_detector_give_the_recorded_results(tmp_path):
+@pytest.fixture
+def run(tmp_path):
     run = shutil.copytree(FORMAT1 / "run", tmp_path / "run")
     record = json.loads((run / "run.json").read_text())
     record["settings"]["states"] = str(FORMAT1 / "store")
     (run / "run.json").write_text(json.dumps(record))
+    return run
+
+
+def test_the_store_and_every_detector_give_the_recorded_results(run, tmp_path):
     assert cli("eval", "--run", run, "--out", tmp_path / "out") == 0
     ours, theirs = (
         read_lines((p / "predictions.jsonl").read_text()) for p in (tmp_path / "out", run)
     )
     assert ours == theirs
+
+
+def test_an_interrupted_run_continues_with_its_own_command(run, tmp_path):
+    config = shutil.copy(run / "config.yaml", tmp_path)
+    shutil.rmtree(run / "fold-0" / "hazard")
+    assert cli("train", "--config", config, "--states", FORMAT1 / "store", "--out", run) == 0
+    ours, theirs = (p / "predictions.jsonl" for p in (run, FORMAT1 / "run"))
+    assert ours.read_text() == theirs.read_text()
 
 
 def test_an_adapted_detector_gives_the_recorded_probabilities():

@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Sequence
 
+from georeason_jax.cli import process
 from georeason_jax.core.errors import InputError
 from georeason_jax.core.result import printable
 
@@ -42,6 +43,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(*usage, sep="\n", file=sys.stdout if asked else sys.stderr)
         return 0 if asked else 2
 
+    if arguments is None:
+        process.take_over()
     from georeason_jax.cli import commands
     from georeason_jax.cli.parser import Parser
 

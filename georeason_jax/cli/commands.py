@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from georeason_jax.cli.parser import Parser, build
+from georeason_jax.cli.process import import_transformers_without_torch
 from georeason_jax.core.errors import InputError
 from georeason_jax.core.settings import DetectorSettings
 from georeason_jax.experiments.settings import (
@@ -38,7 +39,9 @@ def _run_settings(parser: Parser, out: str, skip: tuple[str, ...] = ()) -> tuple
     parsed = parser.parse()
     settings = build(RunSettings, parsed)
     _start()
-    return settings, parsed
+    from georeason_jax.experiments.folder import as_begun
+
+    return as_begun(parsed.out, settings), parsed
 
 
 def _detector_flags(parser: Parser) -> None:
@@ -85,6 +88,8 @@ def run_score(parser: Parser) -> int:
         raise InputError("--out writes JSON lines to its folder; leave out --json and --html")
     if parsed.out:
         _start()
+    if parsed.detector is None:  # The bundled detector's model runs on the JAX decoder.
+        import_transformers_without_torch()
     from georeason_jax.experiments.scoring import score
     from georeason_jax.pipeline import Detector
 
@@ -170,9 +175,10 @@ def run_reproduce(parser: Parser) -> None:
     parsed = parser.parse()
     settings = build(PaperSettings, parsed)
     _start()
+    from georeason_jax.experiments.folder import as_begun
     from georeason_jax.experiments.paper import reproduce
 
-    reproduce(settings, parsed.out)
+    reproduce(as_begun(parsed.out, settings), parsed.out)
     logger.info("The report is %s", parsed.out / "report.html")
 
 

@@ -1,5 +1,6 @@
 # The paper's scale, for a GPU or TPU. The paper names the three families but not the models.
 seeds: [0, 1, 2]
+slips: false  # The tables compare ways to read pooled states.
 models:
   - {name: Qwen, model: Qwen/Qwen2.5-7B-Instruct}
   - {name: Llama, model: meta-llama/Llama-3.1-8B-Instruct}

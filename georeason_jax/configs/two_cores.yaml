@@ -2,6 +2,7 @@
 # docs/results.md says where the files come from.
 data_root: data
 seeds: [0, 1]
+slips: false  # The tables compare ways to read pooled states.
 models:
   - {name: SmolLM2-135M, model: HuggingFaceTB/SmolLM2-135M-Instruct, precision: float32}
   - {name: SmolLM2-360M, model: HuggingFaceTB/SmolLM2-360M-Instruct, precision: bfloat16}

@@ -52,8 +52,8 @@ def read_json(path: Path) -> Any:
 
 def check_format(found: Any, supported: int, path: Path) -> None:
     """Refuses files from a later release, which this one could misread."""
-    if str(found) != str(supported):
+    if str(found) not in map(str, range(1, supported + 1)):
         raise InputError(
-            f"{path} has format {found} and this version reads format {supported}; "
+            f"{path} has format {found} and this version reads up to {supported}; "
             "upgrade georeason-jax"
         )

@@ -116,6 +116,8 @@ class DetectorSettings:
         pooling: How they pool a step's tokens.
         depths: Shares of the model's depth, among whose blocks the hazard detectors and the
             baselines choose on validation.
+        slips: Whether the hazard detectors may read how far the model doubts each number. That
+            finds wrong arithmetic, and takes the model's whole depth.
         step_label_share: The share of wrong traces whose step labels the hazard detectors may
             use. The rest count only as wrong somewhere.
         lens: The geometry.
@@ -126,6 +128,7 @@ class DetectorSettings:
     block: int | None = None
     pooling: Literal["mean", "last"] = "mean"
     depths: tuple[float, ...] = (0.5, 0.667, 0.8)
+    slips: bool = True
     step_label_share: float = 1.0
     lens: LensSettings = LensSettings()
     teacher: TeacherSettings = TeacherSettings()

@@ -134,8 +134,3 @@ def column_scaler(data: StepData, name: str) -> Arrays:
 def standardise(scaler: Arrays, x: Any) -> Any:
     """Z-scores `(rows, width)`."""
     return (x - scaler["mean"][None]) / scaler["scale"][None]
-
-
-def affine(weights: jax.Array, x: jax.Array) -> jax.Array:
-    """`(rows, features)` times the weights of `fit_logistic`, whose last row is the intercept."""
-    return jnp.matmul(x, weights[:-1], precision="highest") + weights[-1:]

@@ -11,7 +11,6 @@ from georeason_jax.core.data import WORDS, Batch, StepData
 from georeason_jax.detectors.base import (
     Arrays,
     Split,
-    affine,
     apply,
     column_scaler,
     crossing_scores,
@@ -21,7 +20,7 @@ from georeason_jax.detectors.base import (
     step_auroc,
 )
 from georeason_jax.metrics import Scores, evaluate
-from georeason_jax.training.logistic import Rows, fit_logistic
+from georeason_jax.training.logistic import Rows, fit_logistic, predict
 
 _PROBE_VARIANCES = np.array([0.1, 0.5, 2.5, 12.5])
 
@@ -73,7 +72,7 @@ class _Model:
         return x * jax.lax.rsqrt(jnp.square(x).mean(axis=1, keepdims=True) + 1e-12)
 
     def logits(self, arrays: Arrays, trace: Batch) -> jax.Array:
-        return affine(arrays["weights"], self.features(arrays, trace))
+        return predict(arrays["weights"], self.features(arrays, trace))
 
 
 @dataclass(frozen=True)

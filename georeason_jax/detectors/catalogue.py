@@ -1,12 +1,21 @@
 """Every detector by name: which columns it may read, and how it is fitted."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 
-from georeason_jax.core.columns import ATTENTION, LIKELIHOOD, block_of, column
+from georeason_jax.core.columns import (
+    ATTENTION,
+    DOUBT,
+    LIKELIHOOD,
+    NUMBERS,
+    WHOLE_MODEL,
+    block_of,
+    column,
+    reads_numbers,
+)
 from georeason_jax.core.data import WORDS, StepData, concatenate
 from georeason_jax.core.errors import InputError
 from georeason_jax.core.settings import DetectorSettings
@@ -23,22 +32,37 @@ from georeason_jax.metrics import Scores, best_threshold
 # These also learn from traces marked only right or wrong.
 HAZARDS = ("hazard", "hazard_causal", "shape_only")
 _SIGNALS = {"perplexity": 0, "entropy": 2, "llm_check": 0}
+# Slips need the whole depth of the model, so they must remove this share of the held-out loss.
+_WORTH_THE_DEPTH = 0.01
 
 
 @dataclass(frozen=True)
 class Fitted:
-    """A head with its frozen threshold, and the map from another model's states if adapted."""
+    """A head with its frozen threshold.
+
+    Attributes:
+        alignment: The map from another model's states, if it was adapted.
+        without_slips: If it reads numbers, the same detector fitted without them, for callers
+            who have only token states.
+    """
 
     head: Head
     threshold: float
     alignment: Alignment | None = None
+    without_slips: "Fitted | None" = None
+
+    def changed(self, change: Callable[["Fitted"], "Fitted"]) -> "Fitted":
+        """Makes one change to this detector and to its form without slips."""
+        return replace(
+            change(self), without_slips=self.without_slips and change(self.without_slips)
+        )
 
     @property
     def columns(self) -> list[str]:
         """The model's columns that scoring needs."""
         sources = self.alignment.sources if self.alignment else {}
         names = [sources.get(name, name) for name in self.head.columns]
-        return [name for name in dict.fromkeys(names) if name == LIKELIHOOD or block_of(name)]
+        return [name for name in dict.fromkeys(names) if name in WHOLE_MODEL or block_of(name)]
 
     def view(self, data: StepData) -> StepData:
         """The data as the head sees it: aligned, and with no labels unless it needs them."""
@@ -54,7 +78,8 @@ def candidates(name: str, settings: DetectorSettings, blocks: int) -> list[list[
     middle = sorted({max(1, round(depth * blocks)) for depth in settings.depths})
     paper = settings.block or blocks
     if name in ("hazard", "hazard_causal"):
-        return [[column("mean", block), column("spread", block)] for block in middle]
+        kinds = ["mean", "spread"] + [DOUBT] * settings.slips
+        return [[column(k, block) for k in kinds] + [NUMBERS] * settings.slips for block in middle]
     if name in ("linear_probe", "llm_check"):
         kind = ATTENTION if name == "llm_check" else settings.pooling
         return [[column(kind, block)] for block in sorted({*middle, paper})]
@@ -97,11 +122,7 @@ class Fitter:
             wanted = candidates(name, self.settings, self.blocks)[0][0]
             raise InputError(f"{name} needs the column {wanted}, which these states lack")
         if name in HAZARDS:
-            data = self._hazard_data()
-            # A source that validation lacks is extra data, which only the weights learn from.
-            tuning = np.isin(data.sources, list(set(self.split.validation.sources)))
-            hazard, held_out = fit_hazard(data, choices, name == "hazard_causal", self.seed, tuning)
-            return Fitted(hazard, best_threshold(held_out, data.labels[tuning]))
+            return self._hazard(choices, causal=name == "hazard_causal")
         head = self._head(name, [c for each in choices for c in each], teacher, folder)
         return self.freeze(head)
 
@@ -109,6 +130,26 @@ class Fitter:
         """The head with the threshold that has the best validation F1."""
         validation = self.split.validation.with_step_labels()
         return Fitted(head, best_threshold(Fitted(head, 0).scores(validation), validation.labels))
+
+    def _hazard(self, choices: list[list[str]], causal: bool) -> Fitted:
+        """Chooses the block without slips, and then whether they are worth reading."""
+        data = self._hazard_data()
+        # A source that validation lacks is extra data, which only the weights learn from.
+        tuning = np.isin(data.sources, list(set(self.split.validation.sources)))
+
+        def fit(options: list[list[str]]) -> tuple[Fitted, float]:
+            hazard, held_out, loss = fit_hazard(data, options, causal, self.seed, tuning)
+            return Fitted(hazard, best_threshold(held_out, data.labels[tuning])), loss
+
+        pooled = [[name for name in each if not reads_numbers(name)] for each in choices]
+        plain, loss = fit(pooled)
+        chosen = choices[pooled.index(plain.columns)]
+        if sum(map(reads_numbers, chosen)) < 2:
+            return plain
+        both, lower = fit([chosen])
+        return (
+            replace(both, without_slips=plain) if lower < loss * (1 - _WORTH_THE_DEPTH) else plain
+        )
 
     def _hazard_data(self) -> StepData:
         """Training and validation together: the hazard validates by cross-fitting."""

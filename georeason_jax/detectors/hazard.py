@@ -1,22 +1,24 @@
 """The hazard detector: at each step, the chance that the first error is here given none before.
 
 It is a logistic regression on pooled states and the trace's shape. Without states it is the
-`shape_only` control.
+`shape_only` control. Given the model's doubts about numbers, a second regression predicts slips,
+and the error comes from either.
 """
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from scipy.special import logit
 
+from georeason_jax.core.columns import DOUBT, NUMBERS, kind_of, reads_numbers
 from georeason_jax.core.data import TOKENS, Batch, StepData
 from georeason_jax.core.trace import Label
 from georeason_jax.detectors.base import (
     Arrays,
-    affine,
     apply,
     each_trace,
     fit_scaler,
@@ -26,11 +28,14 @@ from georeason_jax.detectors.base import (
 )
 from georeason_jax.metrics import Scores, first_error_distribution
 from georeason_jax.metrics.scores import positions, starts
-from georeason_jax.training.logistic import Rows, fit_logistic
+from georeason_jax.training.logistic import Rows, fit_logistic, predict
 
 # Prior variances of the states' share of a logit, among which cross-validation chooses.
 _STATE_VARIANCES = (0.5, 1.5, 4.5)
 _SHAPE_VARIANCE = 0.1
+# For slips: of the greatest surprise, of the numbers' other summaries, and of the states' share.
+_SURPRISE_VARIANCE, _SUMMARY_VARIANCE, _DOUBT_VARIANCE = 10.0, 0.3, 1.5
+_SUMMARIES = 3
 _INNER_FOLDS = 4
 _LOGITS = "hazard"
 _CERTAINTY = 1e-6
@@ -56,13 +61,50 @@ class _Model:
     def columns(self) -> list[str]:
         return [*self.states, TOKENS]
 
+    @property
+    def pooled(self) -> list[str]:
+        return [name for name in self.states if not reads_numbers(name)]
+
+    @property
+    def doubts(self) -> list[str]:
+        return [name for name in self.states if kind_of(name) == DOUBT]
+
+    def causes(self, trace: Batch) -> list[jax.Array]:
+        """Each cause's features: of errors at large, then of slips if there are doubts."""
+        rows = {name: values[1:] for name, values in trace.columns.items()}
+        shape = shape_features(rows[TOKENS][:, 0], trace.mask, self.causal)
+        general = jnp.concatenate([*(rows[name] for name in self.pooled), shape], axis=1)
+        if not self.doubts:
+            return [general]
+        # A map from another model's column can dip below zero.
+        surprise, summaries = rows[NUMBERS][:, :1], jnp.log1p(jnp.maximum(rows[NUMBERS][:, 1:], 0))
+        slips = [summaries, surprise, *(rows[name] for name in self.doubts)]
+        return [jnp.concatenate(parts, axis=1) for parts in ([general, summaries], slips)]
+
+    def variances(
+        self, data: StepData, features: int, prior: float
+    ) -> tuple[np.ndarray, int | None]:
+        """The prior variance of each weight of `causes`, and where the second cause starts."""
+        pooled, doubts = (sum(map(data.width, names)) for names in (self.pooled, self.doubts))
+        variances = np.full(features, _SHAPE_VARIANCE)
+        variances[:pooled] = prior / max(pooled, 1)
+        if not doubts:
+            return variances, None
+        cut = features - doubts - 1 - _SUMMARIES
+        variances[cut - _SUMMARIES : cut + _SUMMARIES] = _SUMMARY_VARIANCE
+        variances[cut + _SUMMARIES], variances[-doubts:] = (
+            _SURPRISE_VARIANCE,
+            _DOUBT_VARIANCE / doubts,
+        )
+        return variances, cut
+
     def features(self, _arrays: Arrays, trace: Batch) -> jax.Array:
-        shape = shape_features(trace.columns[TOKENS][1:, 0], trace.mask, self.causal)
-        return jnp.concatenate([*(trace.columns[name][1:] for name in self.states), shape], axis=1)
+        return jnp.concatenate(self.causes(trace), axis=1)
 
     def logits(self, arrays: Arrays, trace: Batch) -> jax.Array:
-        return affine(
-            arrays["weights"], standardise(arrays["scaler"], self.features(arrays, trace))
+        x = standardise(arrays["scaler"], self.features(arrays, trace))
+        return predict(
+            arrays["weights"], x, self.causes(trace)[0].shape[1] if self.doubts else None
         )
 
     def cumulative(self, arrays: Arrays, trace: Batch) -> jax.Array:
@@ -89,7 +131,7 @@ class Hazard:
     """A fitted hazard model.
 
     Attributes:
-        states: The columns of pooled states that it reads.
+        states: The model's columns that it reads.
         causal: Whether a step's scores are independent of later steps.
     """
 
@@ -158,13 +200,12 @@ def _cross_fit(
             yield Rows(standardise(scaler, features), targets, folds[index])
 
     scaler = fit_scaler(features for _, features in at_risk())
-    width = sum(data.width(name) for name in model.states)
-    priors = _STATE_VARIANCES if width else (0.0,)
+    priors = _STATE_VARIANCES if model.states else (0.0,)
+    each, cuts = zip(*(model.variances(data, len(scaler["mean"]), p) for p in priors), strict=True)
     # Each prior is fitted once without each fold, and once on everything.
     held_out = np.tile([*range(_INNER_FOLDS), -1], len(priors))
-    variances = np.full((len(scaler["mean"]), len(held_out)), _SHAPE_VARIANCE)
-    variances[:width] = np.repeat(priors, _INNER_FOLDS + 1) / max(width, 1)
-    weights = fit_logistic(groups(), variances, int(data.lengths.max()), held_out)
+    variances = np.repeat(np.transpose(each), _INNER_FOLDS + 1, axis=1)
+    weights = fit_logistic(groups(), variances, int(data.lengths.max()), held_out, cuts[0])
 
     logits = apply(model, "logits", {"scaler": scaler, "weights": weights}, data, model.columns)
     logits = logits.reshape(len(logits), len(priors), -1)
@@ -176,13 +217,19 @@ def _cross_fit(
     return losses[best], {"scaler": scaler, "weights": final}, logits[:, best]
 
 
+class HazardFit(NamedTuple):
+    hazard: Hazard
+    scores: Scores  # Of each tuning trace, from a fit that did not see it.
+    loss: float  # Their negative log-likelihood.
+
+
 def fit_hazard(
     data: StepData,
     candidates: Sequence[Sequence[str]],
     causal: bool = False,
     seed: int = 0,
     tuning: np.ndarray | None = None,
-) -> tuple[Hazard, Scores]:
+) -> HazardFit:
     """Fits on the steps up to each first error, and on traces marked only right or wrong.
 
     Columns, prior and calibration are chosen by cross-validation over the problems of `data`.
@@ -193,9 +240,6 @@ def fit_hazard(
         causal: Use nothing from later steps, the trace's length included.
         seed: Of the inner folds.
         tuning: A mask of the traces that those choices should suit. By default, all.
-
-    Returns:
-        The model, and for a threshold, each tuning trace's scores from a fit that did not see it.
     """
     problems, problem = np.unique(data.problems, return_inverse=True)
     folds = np.random.default_rng(seed).permutation(len(problems))[problem] % _INNER_FOLDS
@@ -203,9 +247,9 @@ def fit_hazard(
     models = [_Model(tuple(states), causal) for states in candidates]
     fits = [_cross_fit(model, data, folds, tuning) for model in models]
     best = int(np.argmin([loss for loss, _, _ in fits]))
-    model, (_, arrays, logits) = models[best], fits[best]
+    model, (loss, arrays, logits) = models[best], fits[best]
     data = data.take(tuning)
     raw = model.scores(logits, _UNCALIBRATED, data).alarms()
     calibration = _platt(raw, data.labels != Label.CLEAN)
     hazard = Hazard(list(model.states), causal, arrays | {"calibration": calibration})
-    return hazard, model.scores(logits, calibration, data)
+    return HazardFit(hazard, model.scores(logits, calibration, data), loss)

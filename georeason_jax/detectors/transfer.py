@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from georeason_jax.core.columns import block_of, column, kind_of
+from georeason_jax.core.columns import NUMBERS, block_of, column, kind_of
 from georeason_jax.core.data import StepData
-from georeason_jax.detectors.alignment import fit_alignment
+from georeason_jax.detectors.alignment import Alignment, fit_alignment
 from georeason_jax.detectors.catalogue import Fitted
 from georeason_jax.detectors.hazard import Hazard
 
@@ -27,6 +27,8 @@ def matching_columns(
             matches[name] = options[
                 np.where(np.isin(options, available or options), gaps, np.inf).argmin()
             ]
+        elif name == NUMBERS:
+            matches[name] = name
     return matches
 
 
@@ -37,6 +39,10 @@ def adapt(fitted: Fitted, old: StepData, new: StepData, sources: dict[str, str])
     the new detector flags the same share of these traces.
     """
     alignment = fit_alignment(new.unlabelled(), fitted.view(old), sources)
+    return fitted.changed(lambda each: _matched(each, alignment, old, new))
+
+
+def _matched(fitted: Fitted, alignment: Alignment, old: StepData, new: StepData) -> Fitted:
     moved, before = replace(fitted, alignment=alignment), fitted.scores(old).alarms()
     if isinstance(fitted.head, Hazard):
         moved = replace(moved, head=fitted.head.recalibrated(moved.view(new), before))

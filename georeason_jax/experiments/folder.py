@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -23,6 +23,8 @@ FORMAT = 1
 RECORD = "run.json"
 # Where work is done and kept does not change its result.
 _FREE = ("store", "shards")
+# What a run did if it was recorded before the setting existed.
+_ADDED = {"slips": False}
 _LIBRARIES = ("georeason-jax", "jax", "flax", "optax", "numpy", "transformers")
 
 
@@ -42,6 +44,12 @@ def read_record(folder: Path) -> dict[str, Any]:
     return record
 
 
+def as_begun(folder: Path, settings: Any) -> Any:
+    """The settings that continue this folder's run, which may be older than some of them."""
+    recorded = read_record(folder)["settings"] if (folder / RECORD).exists() else _ADDED
+    return replace(settings, **{key: _ADDED[key] for key in _ADDED if key not in recorded})
+
+
 def check_folder(folder: Path, settings: Any, **inputs: Any) -> None:
     """Refuses a folder that holds anything but this same job."""
     if not (folder / RECORD).exists():
@@ -49,7 +57,7 @@ def check_folder(folder: Path, settings: Any, **inputs: Any) -> None:
             raise InputError(f"{folder} is not empty and holds no run; choose another --out")
         return
     record = read_record(folder)
-    before = record["settings"] | record["inputs"]
+    before = _ADDED | record["settings"] | record["inputs"]
     now = plain(asdict(settings) | inputs)
     if changed := [key for key in now if key not in _FREE and now[key] != before.get(key)]:
         raise InputError(

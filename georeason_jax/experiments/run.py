@@ -171,11 +171,12 @@ def _fit(
     logger.info("%s: fitting %s", fold.name, name)
     teacher = load_trained(fold / "teacher").fitted.head if name == "student" else None
     fitted = fitter.fit(name, teacher, fold / name / "checkpoints")
-    if settings.false_alarm_rate is not None:
+    if (rate := settings.false_alarm_rate) is not None:
         clean: StepData = states.data.take(roles.calibration & (states.data.labels == Label.CLEAN))
         require_both_classes(states.data.labels[roles.calibration], "the calibration split")
-        threshold = conformal_threshold(fitted.scores(clean), settings.false_alarm_rate)
-        fitted = replace(fitted, threshold=threshold)
+        fitted = fitted.changed(
+            lambda each: replace(each, threshold=conformal_threshold(each.scores(clean), rate))
+        )
     # Only the first fold's detectors are offered for scoring.
     offered = name in SCORERS and fold.name == "fold-0"
     profile = fit_profile(fitter.split, fitted.columns[0]) if offered else None

@@ -6,9 +6,11 @@ from pathlib import Path
 import numpy as np
 
 from georeason_jax.backbone import Backbone
+from georeason_jax.core.data import StepData
 from georeason_jax.core.errors import InputError
 from georeason_jax.core.trace import Label
 from georeason_jax.detectors import transfer
+from georeason_jax.detectors.catalogue import Fitted
 from georeason_jax.detectors.hazard import Hazard
 from georeason_jax.experiments.evaluation import states_for
 from georeason_jax.experiments.inputs import load_traces, model_options, model_states
@@ -53,16 +55,19 @@ def calibrate(trained: Trained, settings: DataSettings, rate: float | None, out:
             f"{overlap} traces have problems that the detector trained on; remove them"
         )
     require_both_classes(np.array([trace.label for trace in traces]), ", ".join(settings.data))
-    data, fitted = states_for([trained], traces, settings).data, trained.fitted
+    data = states_for([trained], traces, settings).data
+    fitted = trained.fitted.changed(lambda each: _recalibrated(each, data, rate))
+    result = replace(trained, fitted=fitted, seen=np.union1d(trained.seen, data.problems))
+    save_trained(result, out)
+    return result
+
+
+def _recalibrated(fitted: Fitted, data: StepData, rate: float | None) -> Fitted:
     if isinstance(fitted.head, Hazard):
         head = fitted.head.recalibrated(fitted.view(data), data.labels != Label.CLEAN)
         fitted = replace(fitted, head=head)
     scores = fitted.scores(data)
     if rate is None:
-        threshold = best_threshold(scores, data.labels)
-    else:
-        threshold = conformal_threshold(scores.take(data.labels == Label.CLEAN), rate)
-    fitted = replace(fitted, threshold=threshold)
-    result = replace(trained, fitted=fitted, seen=np.union1d(trained.seen, data.problems))
-    save_trained(result, out)
-    return result
+        return replace(fitted, threshold=best_threshold(scores, data.labels))
+    clean = scores.take(data.labels == Label.CLEAN)
+    return replace(fitted, threshold=conformal_threshold(clean, rate))

@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -155,6 +156,8 @@ class Detector:
     ) -> Result:
         """Scores token states that the caller already has, without loading the language model.
 
+        One block's states do not show what the model expected, so slips are not looked for.
+
         Args:
             trace: The text, for the result.
             hidden: `(tokens, width)`, the residual stream after `block`.
@@ -171,9 +174,12 @@ class Detector:
             )
         if len(spans) != len(trace.steps):
             raise InputError(f"got {len(spans)} spans for {len(trace.steps)} steps; give one each")
-        poolings = [kind_of(name) for name in self.trained.fitted.columns]
+        fitted = self.trained.fitted.without_slips or self.trained.fitted
+        poolings = [kind_of(name) for name in fitted.columns]
         columns = pool_tokens(hidden, np.asarray(spans)[trace.written_steps], poolings, block)
-        return make_results(self.trained, [trace], StepData.of([columns]))[0]
+        return make_results(replace(self.trained, fitted=fitted), [trace], StepData.of([columns]))[
+            0
+        ]
 
     def rank(self, prompt: str, answers: Sequence[Answer]) -> list[tuple[int, Result]]:
         """Each answer's index and result, least risky first. The prompt is computed once."""

@@ -21,7 +21,7 @@ from georeason_jax.detectors.profile import Profile
 from georeason_jax.detectors.student import Student
 from georeason_jax.detectors.teacher import Teacher, Transport
 
-FORMAT = 1
+FORMAT = 2  # Format 1 is the same, and never has slips.
 DESCRIPTION, _ARRAYS = "detector.json", "arrays.safetensors"
 _PARTS = (Hazard, Student, Teacher, ControlTeacher, Transport, Probe, Signal, Alignment, Profile)
 
@@ -54,6 +54,7 @@ def _serialise(trained: Trained) -> tuple[dict[str, Any], bytes]:
         "head": fitted.head,
         "alignment": fitted.alignment,
         "profile": trained.profile,
+        "without_slips": fitted.without_slips and fitted.without_slips.head,
     }
     parts = {role: part for role, part in parts.items() if part is not None}
     arrays = {role: part.arrays for role, part in parts.items()}
@@ -67,6 +68,8 @@ def _serialise(trained: Trained) -> tuple[dict[str, Any], bytes]:
         "threshold": fitted.threshold,
         "sha256": hashlib.sha256(content).hexdigest(),
     }
+    if fitted.without_slips:
+        description["threshold_without_slips"] = fitted.without_slips.threshold
     for role, part in parts.items():
         values = {f.name: getattr(part, f.name) for f in fields(part) if f.name != "arrays"}
         description[role] = {"type": type(part).__name__, **values}
@@ -101,9 +104,11 @@ def load_trained(folder: Path) -> Trained:
         kind = {each.__name__: each for each in _PARTS}[values.pop("type")]
         return kind(**values, arrays=arrays.get(role, {}))
 
+    alignment, plain = part("alignment"), part("without_slips")
+    plain = plain and Fitted(plain, description["threshold_without_slips"], alignment)
     return Trained(
         description["name"],
-        Fitted(part("head"), description["threshold"], part("alignment")),
+        Fitted(part("head"), description["threshold"], alignment, plain),
         Origin(**description["origin"]),
         np.array([f"{key:016x}" for key in arrays["seen"].tolist()]),
         part("profile"),

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from georeason_jax.backbone.model import Backbone, check_finite
+from georeason_jax.backbone.model import Backbone, Columns, check_finite
 from georeason_jax.backbone.stream import Reader
 from georeason_jax.core.data import TOKENS, StepData
 from georeason_jax.core.errors import InputError
@@ -19,10 +19,7 @@ class Stream:
         self._trained, self._backbone, self._prompt = trained, backbone, prompt
         self._reader = Reader(backbone, trained.fitted.columns)
         self._steps: list[str] = []
-        # The hazard model does not read the prompt's row.
-        self._columns = {
-            name: np.zeros((1, backbone.width), np.float32) for name in trained.fitted.columns
-        }
+        self._columns: Columns = {}
 
     def add(self, step: str, last: bool = False) -> Result:
         """Reads one more step, and returns the result for the answer so far.
@@ -41,9 +38,9 @@ class Stream:
                 encoded.tokens, min(encoded.spans[-1, 0], len(encoded.tokens) - 1)
             )
             check_finite(rows, trace)
-            self._columns = {
-                name: np.vstack([old, rows[name]]) for name, old in self._columns.items()
-            }
+            # The hazard model does not read the prompt's row.
+            before = self._columns or {name: np.zeros_like(row) for name, row in rows.items()}
+            self._columns = {name: np.vstack([old, rows[name]]) for name, old in before.items()}
         self._steps.append(step)
         data = StepData.of([self._columns | {TOKENS: encoded.counts}])
         return make_results(self._trained, [trace], data)[0]

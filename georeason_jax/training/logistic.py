@@ -1,11 +1,12 @@
 """Penalised logistic regression by L-BFGS, for many penalties at once and any number of rows.
 
-The problem is convex, so this has no learning rate or seed. The rows are written once to a
-temporary file and mapped, which keeps memory flat over the many passes.
+There is no learning rate or seed, and with one cause the problem is convex. The rows are written
+once to a temporary file and mapped, which keeps memory flat over the many passes.
 """
 
 import tempfile
 from collections.abc import Iterable, Iterator
+from functools import partial
 from itertools import chain, pairwise
 from typing import IO, NamedTuple
 
@@ -18,6 +19,8 @@ from georeason_jax.core.runtime import cache_home, data_sharding
 
 _ITERATIONS = 150
 _TOLERANCE = 1e-5
+# A second cause starts out rare, so that the first explains what both could.
+_RARE = -4.0
 
 
 class Rows(NamedTuple):
@@ -69,10 +72,21 @@ def _spill(chunks: Iterable[_Chunk], file: IO[bytes]) -> list[_Chunk]:
     return [_Chunk(np.asarray(x), *rest) for x, rest in zip(mapped, labels, strict=True)]
 
 
-@jax.jit
+def predict(weights: jax.Array, x: jax.Array | np.ndarray, cut: int | None = None) -> jax.Array:
+    """Logits `(rows, fits)` from `(rows, features)` and the weights of `fit_logistic`."""
+    product = partial(jnp.matmul, precision="highest")
+    if cut is None:
+        return product(x, weights[:-1]) + weights[-1:]
+    first = product(x[:, :cut], weights[:cut]) + weights[-2:-1]
+    second = product(x[:, cut:], weights[cut:-2]) + weights[-1:]
+    # The odds that either of two independent events happens are a + b + ab.
+    return jnp.logaddexp(jnp.logaddexp(first, second), first + second)
+
+
+@partial(jax.jit, static_argnums=3)
 @jax.value_and_grad
-def _loss(weights: jax.Array, chunk: _Chunk, held_out: jax.Array) -> jax.Array:
-    logits = jnp.matmul(chunk.features, weights[:-1], precision="highest") + weights[-1:]
+def _loss(weights: jax.Array, chunk: _Chunk, held_out: jax.Array, cut: int | None) -> jax.Array:
+    logits = predict(weights, chunk.features, cut)
     targets, height = chunk.targets[:, None], len(logits)
     known = optax.sigmoid_binary_cross_entropy(logits, jnp.broadcast_to(targets, logits.shape))
     # Minus the log of the chance that no row of a bag is positive.
@@ -84,7 +98,11 @@ def _loss(weights: jax.Array, chunk: _Chunk, held_out: jax.Array) -> jax.Array:
 
 
 def fit_logistic(
-    groups: Iterable[Rows], variances: np.ndarray, longest: int, held_out: np.ndarray | None = None
+    groups: Iterable[Rows],
+    variances: np.ndarray,
+    longest: int,
+    held_out: np.ndarray | None = None,
+    cut: int | None = None,
 ) -> np.ndarray:
     """The most probable weights under Gaussian priors.
 
@@ -94,9 +112,11 @@ def fit_logistic(
             leaves that feature out of that fit.
         longest: The most rows in one group.
         held_out: `(fits,)`, the fold that each fit does not see.
+        cut: Makes the features before and from this index two causes, each a logistic regression.
+            A row is positive when either strikes.
 
     Returns:
-        `(features + 1, fits)`, with the unpenalised intercepts last.
+        `(features + causes, fits)`, with the unpenalised intercepts last.
     """
     from scipy.optimize import minimize  # Slow to import, and scoring does not need it.
 
@@ -109,13 +129,18 @@ def fit_logistic(
         # Solving for weights over these scales evens out the curvature.
         curvature = 0.15 * sum(((c.targets >= 0) | (c.bags < height)).sum() for c in chunks)
         scale = np.sqrt(variances / (1 + curvature * variances))
-        scale = np.vstack([scale, np.full_like(scale[:1], curvature**-0.5)])
-        prior = np.vstack([1 / (1 + curvature * variances), np.zeros_like(scale[:1])])
+        intercepts = np.zeros((1 if cut is None else 2, scale.shape[1]))
+        scale = np.vstack([scale, intercepts + curvature**-0.5])
+        prior = np.vstack([1 / (1 + curvature * variances), intercepts])
+        start = np.zeros_like(scale)
+        start[-1] = 0 if cut is None else _RARE / scale[-1]
 
         def objective(flat: np.ndarray) -> tuple[float, np.ndarray]:
             free = flat.reshape(scale.shape)
             weights = jnp.asarray(scale * free, jnp.float32)
-            parts = (_loss(weights, jax.device_put(chunk, sharding), held_out) for chunk in chunks)
+            parts = (
+                _loss(weights, jax.device_put(chunk, sharding), held_out, cut) for chunk in chunks
+            )
             value, gradient = np.sum(prior * free**2) / 2, prior * free
             # Pairs keep one chunk computing while the one before it is added up.
             for (part, slope), _ in pairwise(chain(parts, [(0, 0)])):
@@ -123,7 +148,5 @@ def fit_logistic(
             return float(value), gradient.ravel()
 
         options = {"maxiter": _ITERATIONS, "ftol": _TOLERANCE}
-        found = minimize(
-            objective, np.zeros(scale.size), jac=True, method="L-BFGS-B", options=options
-        )
+        found = minimize(objective, start.ravel(), jac=True, method="L-BFGS-B", options=options)
     return (scale * found.x.reshape(scale.shape)).astype(np.float32)

@@ -110,14 +110,13 @@ def test_the_block_lowers_for_accelerators(tiny_model, platform, precision):
     assert "dot_general" in traced.lower(lowering_platforms=(platform,)).as_text()
 
 
-def test_a_cached_reader_equals_a_whole_pass_as_its_cache_grows(backbone):
+@pytest.mark.parametrize("name", ["mean@3", "doubt@2", "numbers", "likelihood"])
+def test_a_cached_reader_equals_a_whole_pass_as_its_cache_grows(backbone, name):
     trace = Trace("Count.", [step for trace in generated_traces(10) for step in trace.steps])
-    [encoded], reader = backbone.encode([trace]), Reader(backbone, ["mean@3"])
+    [encoded], reader = backbone.encode([trace]), Reader(backbone, [name])
     assert len(encoded.tokens) > 512
-    rows = [
-        reader.read(encoded.tokens[:stop], start)["mean@3"][0] for start, stop in encoded.spans[1:]
-    ]
-    np.testing.assert_allclose(rows, backbone.step_states([trace])[0], atol=1e-4)
+    rows = [reader.read(encoded.tokens[:stop], start)[name][0] for start, stop in encoded.spans[1:]]
+    np.testing.assert_allclose(rows, backbone.extract([trace], [name])[0][name][1:], atol=1e-4)
 
 
 def test_bad_requests_name_the_cause(backbone, tiny_model, tmp_path):

@@ -32,8 +32,27 @@ def test_labels_match_an_independent_check():
         assert told == [m[3] for m in map(SUM.search, trace.steps) if m[2] in "+-"]
 
 
-def test_shape_says_nothing_about_errors():
-    traces = generated_traces(4000, seed=1)
+def test_a_misreading_has_true_sums_and_leaves_the_story_at_its_first_error():
+    losses = "lose|give|sell|sold|school|sent|spend|bill|donate|run|neighbour|foul|steal|leak"
+    losses += "|drain|garden|eat|burnt|cafe|leave|move|drop"
+    scalings = {"doubl": "*2", "tripl": "*3", "hal(f|ved)": "/2", "third": "/3"}
+
+    def move(sentence):
+        if number := re.search(r"\d+", sentence):
+            return ("-" if re.search(rf"\b({losses})", sentence) else "+") + number[0]
+        return next(value for word, value in scalings.items() if re.search(word, sentence))
+
+    for trace in generated_traces(400, seed=3, misread=1):
+        told = map(move, trace.prompt.split(". ")[1:-1])
+        done = [m[2] + m[3] for m in map(SUM.search, trace.steps)]
+        differ = [i for i, (a, b) in enumerate(zip(told, done, strict=True)) if a != b]
+        assert differ == ([] if trace.first_error is None else [trace.first_error])
+        assert wrong_steps(trace) == []
+
+
+@pytest.mark.parametrize("misread", [0, 1])
+def test_shape_says_nothing_about_errors(misread):
+    traces = generated_traces(4000, 1, misread)
     wrong = np.array([trace.first_error is not None for trace in traces])
     assert 0.47 < wrong.mean() < 0.53
     assert {len(trace.steps) for trace in traces} == set(range(2, 8))

@@ -3,7 +3,7 @@ from scipy.optimize import minimize
 from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 
-from georeason_jax.training.logistic import Rows, fit_logistic
+from georeason_jax.training.logistic import Rows, fit_logistic, predict
 
 RNG = np.random.default_rng(0)
 X = RNG.standard_normal((2500, 7)).astype(np.float32)
@@ -31,3 +31,19 @@ def test_bags_maximise_the_chance_that_some_row_is_positive():
     )
     weights = fit_logistic(groups, np.ones((7, 1)), 5)[:, 0]
     np.testing.assert_allclose(weights, minimize(loss, np.zeros(8)).x, atol=0.02)
+
+
+def test_two_causes_maximise_the_chance_that_either_strikes():
+    struck = Y | (np.random.default_rng(1).random(2500) < expit(3 * X[:, 5] - 4))
+
+    def chance(w):
+        return 1 - expit(-X[:, :4] @ w[:4] - w[7]) * expit(-X[:, 4:] @ w[4:7] - w[8])
+
+    def loss(w):
+        likelihood = np.where(struck, chance(w), 1 - chance(w))
+        return -np.log(likelihood + 1e-300).sum() + w[:7] @ w[:7] / 2
+
+    groups = (Rows(X[rows], struck[rows]) for rows in GROUPS)
+    weights = fit_logistic(groups, np.ones((7, 1)), 5, cut=4)
+    expected = chance(minimize(loss, np.zeros(9)).x)
+    np.testing.assert_allclose(expit(predict(weights, X, 4)[:, 0]), expected, atol=0.02)
