@@ -10,6 +10,7 @@ import numpy as np
 
 from georeason_jax.core.runtime import data_sharding
 from georeason_jax.core.shapes import power_of_two
+from georeason_jax.core.spool import scratch_array
 from georeason_jax.core.trace import Label
 
 # Columns that need no model: token counts, of width 1, and hashed word counts.
@@ -147,7 +148,7 @@ class StepData:
         for members, batch in zip(groups, self.batches(names, groups), strict=True):
             values = np.asarray(function(batch))[: len(members)]
             if result is None:
-                result = np.empty((self.lengths.sum(), *values.shape[2:]), values.dtype)
+                result = scratch_array((int(self.lengths.sum()), *values.shape[2:]), values.dtype)
             steps = np.arange(values.shape[1])
             real = steps < self.lengths[members, None]
             result[(starts[members, None] + steps)[real]] = values[real]

@@ -1,12 +1,13 @@
-"""Sequences that keep their items on disk, so that memory does not grow with them."""
+"""Sequences and arrays that keep their items on disk, so that memory does not grow with them."""
 
+import math
 import pickle
 import threading
 import weakref
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
-from tempfile import SpooledTemporaryFile
+from tempfile import SpooledTemporaryFile, TemporaryFile
 from typing import Any, TypeVar
 
 import numpy as np
@@ -56,6 +57,23 @@ class Selection(Sequence[T]):
     def __getitem__(self, index: Any) -> Any:
         chosen = self._indices[index].tolist()
         return [self._items[i] for i in chosen] if isinstance(index, slice) else self._items[chosen]
+
+
+def scratch_array(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+    """Zeros. A large array is mapped from a nameless file, so that the system can page it out."""
+    blocks = -(-math.prod(shape) * np.dtype(dtype).itemsize // _IN_MEMORY)
+    if blocks <= 4:
+        return np.zeros(shape, dtype)
+    with TemporaryFile() as file:
+        # Written out, since a sparse file would meet a full disk with a crash and no message.
+        file.writelines([bytes(_IN_MEMORY)] * blocks)
+        file.flush()
+        return np.asarray(np.memmap(file, dtype, "r+", shape=shape))
+
+
+def slices(count: int, size: int = 1 << 14) -> Iterator[slice]:
+    """Covers `count` rows in parts small enough to copy."""
+    return (slice(start, start + size) for start in range(0, count, size))
 
 
 def windows(items: Iterable[T], size: int) -> Iterator[list[T]]:

@@ -30,11 +30,11 @@ def on_swapped(data: StepData, seed: int) -> StepData:
     donors = np.concatenate([np.roll(group, 1) for group in groups])
     for place in np.flatnonzero(donors == order):
         donors[place] = order[place + 1 if place + 1 < len(order) else place - 1]
-    rows, lengths = data.rows.tolist(), data.lengths.tolist()
-    swaps = {rows[i]: (rows[j], lengths[i]) for i, j in zip(order, donors, strict=True)}
+    swaps = np.zeros((data.rows.max(initial=0) + 1, 2), int)
+    swaps[data.rows[order]] = np.column_stack([data.rows[donors], data.lengths[order]])
 
     def read(name: str, row: int) -> np.ndarray:
-        donor, steps = swaps[row]
+        donor, steps = swaps[row].tolist()
         states = data.read(name, donor)
         return states[np.r_[0, 1 + np.arange(steps) % (len(states) - 1)]]
 

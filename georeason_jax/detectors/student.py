@@ -13,6 +13,7 @@ import optax
 
 from georeason_jax.core.data import Batch, StepData
 from georeason_jax.core.settings import StudentSettings
+from georeason_jax.core.spool import scratch_array
 from georeason_jax.detectors.base import (
     Arrays,
     Split,
@@ -152,7 +153,9 @@ def with_teacher_targets(data: StepData, teacher: Teacher) -> StepData:
     """The traces that the teacher can score, with its outputs as the `TARGETS` column."""
     data = data.with_step_labels() if teacher.needs_labels else data
     features = teacher.features(data)
-    return with_column(data, TARGETS, np.column_stack([teacher.logits(data, features), features]))
+    targets = scratch_array((len(features), 1 + features.shape[1]), np.float32)
+    targets[:, 0], targets[:, 1:] = teacher.logits(data, features), features
+    return with_column(data, TARGETS, targets)
 
 
 def start_student(

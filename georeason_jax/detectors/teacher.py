@@ -1,6 +1,7 @@
 """The paper's teacher (Algorithm 1) and its raw transport score. Both read the labels."""
 
 from dataclasses import dataclass, replace
+from functools import reduce
 from pathlib import Path
 
 import flax.linen as nn
@@ -12,6 +13,7 @@ import optax
 from georeason_jax import geometry
 from georeason_jax.core.data import Batch, StepData
 from georeason_jax.core.settings import LensSettings, TeacherSettings
+from georeason_jax.core.spool import slices
 from georeason_jax.detectors.base import (
     Arrays,
     Split,
@@ -84,8 +86,10 @@ class Teacher(_Geometric):
 
     def features(self, data: StepData) -> np.ndarray:
         """`(all steps, rank + 6)`, scaled as the MLP takes them."""
-        raw = self.frame.run("features", self.arrays["frame"], data)
-        return standardise(self.arrays["scaler"], raw) * self.arrays["kept"]
+        values = self.frame.run("features", self.arrays["frame"], data)
+        for part in slices(len(values)):
+            values[part] = standardise(self.arrays["scaler"], values[part]) * self.arrays["kept"]
+        return values
 
     def logits(self, data: StepData, features: np.ndarray) -> np.ndarray:
         data = with_column(data, _FEATURES, features)
@@ -100,7 +104,8 @@ class Teacher(_Geometric):
         """The same MLP on a lens fitted to other states, which may have another width."""
         frame, data = replace(self.frame, column=column), data.with_step_labels()
         fitted = fit_frame(frame, data, lens, seed)
-        scaler = fit_scaler([frame.run("features", fitted, data)])
+        values = frame.run("features", fitted, data)
+        scaler = fit_scaler(values[part] for part in slices(len(values)))
         return replace(
             self, column=column, arrays=self.arrays | {"frame": fitted, "scaler": scaler}
         )
@@ -140,14 +145,19 @@ class Transport(_Geometric):
     def scores(self, data: StepData) -> Scores:
         vectors = self.frame.run("transitions", self.arrays["frame"], data)
         cloud = self.arrays["mean"], self.arrays["covariance"]
-        costs = geometry.transport_cost_from_moments(vectors, *cloud)
-        return crossing_scores(np.asarray(costs), data)
+        costs = [
+            geometry.transport_cost_from_moments(vectors[part], *cloud)
+            for part in slices(len(vectors))
+        ]
+        return crossing_scores(np.concatenate(costs), data)
 
 
 def fit_transport(split: Split, column: str, lens: LensSettings, seed: int = 0) -> Transport:
     data, frame = split.train.with_step_labels(), Frame(column, lens.window, prefix=False)
     fitted = fit_frame(frame, data, lens, seed)
     correct = ~step_labels(data.lengths, data.labels)
-    cloud = jax.device_get(geometry.Moments.of(frame.run("transitions", fitted, data), correct))
+    vectors = frame.run("transitions", fitted, data)
+    parts = (geometry.Moments.of(vectors[part], correct[part]) for part in slices(len(vectors)))
+    cloud = jax.device_get(reduce(geometry.Moments.merge, parts))
     arrays = {"frame": fitted, "mean": cloud.mean, "covariance": cloud.covariance}
     return Transport(column, lens.window, False, arrays)

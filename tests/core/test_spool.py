@@ -1,10 +1,11 @@
 import tracemalloc
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from georeason_jax.core.spool import Selection, Spool
+from georeason_jax.core.spool import Selection, Spool, scratch_array, slices
 
 
 @settings(derandomize=True, deadline=None)
@@ -31,3 +32,14 @@ def test_a_large_spool_is_not_in_memory():
     tracemalloc.stop()
     assert held < 1_000_000
     assert [int(text) for text in spool] == list(range(3000))
+
+
+def test_a_large_scratch_array_is_not_in_memory_and_slices_cover_it_once():
+    tracemalloc.start()
+    array = scratch_array((100_001, 50), np.float32)
+    held = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert held < 1_000_000
+    for part in slices(len(array)):
+        array[part] += 1
+    assert (array == 1).all()
