@@ -1,17 +1,20 @@
-"""What users stored in format 1 opens in every later version. Never regenerate these fixtures."""
+"""What users stored opens in every later version. Never regenerate these fixtures."""
 
 import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 from support import cli, read_lines
 
 from georeason_jax import Detector
+from georeason_jax.core.data import StepData
 from georeason_jax.pipeline.results import make_results
 from georeason_jax.states.manifest import open_store
 
 FORMAT1 = Path(__file__).parent / "fixtures" / "format1"
+FORMAT2 = FORMAT1.with_name("format2")
 
 
 @pytest.fixture
@@ -44,3 +47,14 @@ def test_an_adapted_detector_gives_the_recorded_probabilities():
     results = make_results(Detector.load(FORMAT1 / "adapted").trained, states.traces, states.data)
     expected = json.loads((FORMAT1 / "p_error.json").read_text())
     assert [result.p_error for result in results] == pytest.approx(expected, abs=1e-4)
+
+
+def test_a_detector_with_slips_gives_the_recorded_probabilities_in_both_forms():
+    recorded = json.loads((FORMAT2 / "recorded.json").read_text())
+    traces = [{name: np.float32(rows) for name, rows in t.items()} for t in recorded["traces"]]
+    data = StepData.of(traces, np.full(len(traces), -1))
+    fitted = Detector.load(FORMAT2 / "slips").trained.fitted
+    forms = fitted, fitted.without_slips
+    assert [form.threshold for form in forms] == recorded["thresholds"]
+    found = [form.scores(data).alarms() for form in forms]
+    np.testing.assert_allclose(found, recorded["p_error"], atol=1e-4)
