@@ -13,7 +13,7 @@ from georeason_jax.detectors.profile import fit_profile
 from georeason_jax.experiments.folder import claim, digest
 from georeason_jax.experiments.inputs import load_model, load_traces, model_states
 from georeason_jax.experiments.mixing import mix
-from georeason_jax.experiments.outcomes import calibration, run_test, summarise
+from georeason_jax.experiments.outcomes import Outcome, calibration, run_test, summarise
 from georeason_jax.experiments.settings import RunSettings
 from georeason_jax.experiments.splitting import assign_roles
 from georeason_jax.metrics import best_threshold
@@ -40,13 +40,26 @@ def _data_table(data: StepData) -> Table:
     return Table("Training data", ["source", "traces", "wrong, %", "mean steps"], rows)  # type: ignore[arg-type]
 
 
-def _held_out_table(states: States, settings: RunSettings) -> Table:
-    data, rows = states.data, []
+def _held_out_tables(states: States, settings: RunSettings) -> list[Table]:
+    data = states.data
     tests = [data.take(assign_roles(data, f, _FOLDS, settings.seed).test) for f in range(_FOLDS)]
-    for name in HAZARDS:
-        fits = [_fitter(states, data, settings, fold).fit(name) for fold in range(_FOLDS)]
-        outcomes = [run_test(*pair) for pair in zip(fits, tests, strict=True)]
-        summary = summarise(outcomes, settings.draws)
+    outcomes = {
+        name: [
+            run_test(_fitter(states, data, settings, fold).fit(name), test)
+            for fold, test in enumerate(tests)
+        ]
+        for name in HAZARDS
+    }
+    return [
+        _detector_table(outcomes, settings.draws),
+        _source_table(outcomes, tests, settings.draws),
+    ]
+
+
+def _detector_table(by_detector: dict[str, list[Outcome]], draws: int) -> Table:
+    rows = []
+    for name, outcomes in by_detector.items():
+        summary = summarise(outcomes, draws)
         shown = ("f1", "error_accuracy", "flagged_clean", "trace_auroc")
         error = Figure(calibration(outcomes)["calibration_error"])
         rows.append([row_name(name, False), *(figure(summary, m) for m in shown), error])
@@ -60,6 +73,23 @@ def _held_out_table(states: States, settings: RunSettings) -> Table:
     ]
     note = "Five folds by problem over the mix. Percent, with 95% intervals over problems."
     return Table("Held-out problems", header, rows, note)  # type: ignore[arg-type]
+
+
+def _source_table(outcomes: dict[str, list[Outcome]], tests: list[StepData], draws: int) -> Table:
+    """Planted errors are far easier than real ones, which a figure for the whole mix would hide."""
+    rows: list[list[Figure | str]] = []
+    for source in sorted({source for test in tests for source in test.sources}):
+        masks = [test.sources == source for test in tests]
+        hazard, control = (
+            summarise(
+                [o.take(m) for o, m in zip(outcomes[name], masks, strict=True) if m.any()], draws
+            )
+            for name in ("hazard", "shape_only")
+        )
+        shown = [figure(hazard, metric) for metric in ("f1", "error_accuracy", "flagged_clean")]
+        rows.append([str(source), *shown, figure(control, "f1")])
+    header = ["source", "F1", "first error found", "clean traces flagged", "shape_only F1"]
+    return Table("Each source", header, rows, "`hazard` in the same folds, at the mix's threshold.")
 
 
 def _left_out_rows(states: States, settings: RunSettings) -> Iterator[list[Figure | str]]:
@@ -93,11 +123,11 @@ def bundle(settings: RunSettings, out: Path) -> str:
                 save_trained(
                     Trained(name, fitted, origin, states.data.problems, profile), out / name
                 )
-            reads = " and ".join(fitted.columns) or "no states"
+            reads = ", ".join(fitted.columns) or "no states"
             lines.append(f"- `{name}` reads {reads}, with threshold {fitted.threshold:.3f}.")
         header = ["source", "F1", "F1, best threshold", "shape_only", "shape_only, best threshold"]
         note = "Trained without the source's problems. The best threshold is chosen on the source."
-        tables = [_data_table(states.data), _held_out_table(states, settings)]
+        tables = [_data_table(states.data), *_held_out_tables(states, settings)]
         tables.append(
             Table("A source left out", header, list(_left_out_rows(states, settings)), note)
         )

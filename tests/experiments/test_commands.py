@@ -131,6 +131,8 @@ def test_bundle_writes_detectors_and_a_card(tiny_model, data_file, tmp_path):
         cli("bundle", "--data", data_file, "--model", tiny_model, "--out", tmp_path / "out", *QUICK)
         == 0
     )
-    assert "| marked |" in (tmp_path / "out" / "card.md").read_text().split("A source left out")[1]
+    *_, each_source, left_out = (tmp_path / "out" / "card.md").read_text().split("### ")
+    assert "| marked |" in each_source
+    assert "| marked |" in left_out
     results = Detector.load(tmp_path / "out").score_traces(NEW)
     assert auroc([r.p_error for r in results], [has_error(t) for t in NEW]) > 0.7
