@@ -13,12 +13,15 @@ from typing import IO, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 
 from georeason_jax.core.runtime import cache_home, data_sharding
+from georeason_jax.training.preconditioner import Preconditioner, precondition
 
-_ITERATIONS = 150
-_TOLERANCE = 1e-5
+_ITERATIONS = 300
+# Looser fits differ enough between devices to move a threshold that is chosen from them.
+_TOLERANCE = 1e-7
+# About p (1 - p), for a typical row of a fitted model.
+_CURVATURE = 0.05
 # A second cause starts out rare, so that the first explains what both could.
 _RARE = -4.0
 
@@ -72,29 +75,46 @@ def _spill(chunks: Iterable[_Chunk], file: IO[bytes]) -> list[_Chunk]:
     return [_Chunk(np.asarray(x), *rest) for x, rest in zip(mapped, labels, strict=True)]
 
 
+def _logits(weights: jax.Array, x: jax.Array | np.ndarray, cut: int | None) -> jax.Array:
+    """`(fits, rows)`, from weights `(fits, features + causes)`.
+
+    In this layout neither the product nor its gradient slices or transposes `x`, which would cost
+    more than the product itself.
+    """
+    features = x.shape[1]
+    slopes, intercepts = weights[:, :features], weights[:, features:].T.reshape(-1, 1)
+    if cut is not None:
+        before = (jnp.arange(features) < cut)[None]
+        slopes = jnp.concatenate([jnp.where(before, slopes, 0), jnp.where(before, 0, slopes)])
+    logits = jnp.einsum("kf,rf->kr", slopes, x, precision="highest") + intercepts
+    if cut is None:
+        return logits
+    # The odds that either of two independent events happens are a + b + ab.
+    first, second = jnp.split(logits, 2)
+    return jax.nn.logsumexp(jnp.stack([first, second, first + second]), axis=0)
+
+
 def predict(weights: jax.Array, x: jax.Array | np.ndarray, cut: int | None = None) -> jax.Array:
     """Logits `(rows, fits)` from `(rows, features)` and the weights of `fit_logistic`."""
-    product = partial(jnp.matmul, precision="highest")
-    if cut is None:
-        return product(x, weights[:-1]) + weights[-1:]
-    first = product(x[:, :cut], weights[:cut]) + weights[-2:-1]
-    second = product(x[:, cut:], weights[cut:-2]) + weights[-1:]
-    # The odds that either of two independent events happens are a + b + ab.
-    return jnp.logaddexp(jnp.logaddexp(first, second), first + second)
+    return _logits(weights.T, x, cut).T
 
 
-@partial(jax.jit, static_argnums=3)
+@partial(jax.jit, static_argnums=(3, 4))
 @jax.value_and_grad
-def _loss(weights: jax.Array, chunk: _Chunk, held_out: jax.Array, cut: int | None) -> jax.Array:
-    logits = predict(weights, chunk.features, cut)
-    targets, height = chunk.targets[:, None], len(logits)
-    known = optax.sigmoid_binary_cross_entropy(logits, jnp.broadcast_to(targets, logits.shape))
+def _loss(
+    weights: jax.Array, chunk: _Chunk, held_out: jax.Array, cut: int | None, has_bags: bool
+) -> jax.Array:
+    logits, height = _logits(weights, chunk.features, cut), len(chunk.targets)
+    targets, used = chunk.targets[None], chunk.folds[None] != held_out[:, None]
+    surprise = jax.nn.softplus(logits)
+    loss = (surprise - targets * logits).sum(where=used & (targets >= 0))
+    if not has_bags:
+        return loss
     # Minus the log of the chance that no row of a bag is positive.
-    surprise = jax.ops.segment_sum(jax.nn.softplus(logits), chunk.bags, height)
-    is_bag = (chunk.bags == jnp.arange(height))[:, None]
+    surprise = jax.ops.segment_sum(surprise.T, chunk.bags, height).T
+    is_bag = (chunk.bags == jnp.arange(height))[None]
     bags = -jnp.log(-jnp.expm1(-jnp.where(is_bag, surprise + 1e-12, 1)))
-    used = chunk.folds[:, None] != held_out[None]
-    return known.sum(where=used & (targets >= 0)) + bags.sum(where=used & is_bag)
+    return loss + bags.sum(where=used & is_bag)
 
 
 def fit_logistic(
@@ -118,35 +138,58 @@ def fit_logistic(
     Returns:
         `(features + causes, fits)`, with the unpenalised intercepts last.
     """
-    from scipy.optimize import minimize  # Slow to import, and scoring does not need it.
-
     height = 1024 * -(-longest // 1024)
     height += -height % jax.local_device_count()
     held_out = np.full(variances.shape[1], -1) if held_out is None else held_out
     cache_home().mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryFile(dir=cache_home()) as file:
-        chunks, sharding = _spill(_chunks(groups, height), file), data_sharding()
-        # Solving for weights over these scales evens out the curvature.
-        curvature = 0.15 * sum(((c.targets >= 0) | (c.bags < height)).sum() for c in chunks)
-        scale = np.sqrt(variances / (1 + curvature * variances))
-        intercepts = np.zeros((1 if cut is None else 2, scale.shape[1]))
-        scale = np.vstack([scale, intercepts + curvature**-0.5])
-        prior = np.vstack([1 / (1 + curvature * variances), intercepts])
-        start = np.zeros_like(scale)
-        start[-1] = 0 if cut is None else _RARE / scale[-1]
+        return _solve(_spill(_chunks(groups, height), file), variances.T, held_out, cut).T.copy()
 
-        def objective(flat: np.ndarray) -> tuple[float, np.ndarray]:
-            free = flat.reshape(scale.shape)
-            weights = jnp.asarray(scale * free, jnp.float32)
-            parts = (
-                _loss(weights, jax.device_put(chunk, sharding), held_out, cut) for chunk in chunks
-            )
-            value, gradient = np.sum(prior * free**2) / 2, prior * free
-            # Pairs keep one chunk computing while the one before it is added up.
-            for (part, slope), _ in pairwise(chain(parts, [(0, 0)])):
-                value, gradient = value + float(part), gradient + scale * np.asarray(slope)
-            return float(value), gradient.ravel()
 
-        options = {"maxiter": _ITERATIONS, "ftol": _TOLERANCE}
-        found = minimize(objective, start.ravel(), jac=True, method="L-BFGS-B", options=options)
-    return (scale * found.x.reshape(scale.shape)).astype(np.float32)
+@jax.jit
+def _unfold(change: Preconditioner, unit: float, free: jax.Array) -> jax.Array:
+    """The weights and intercepts that the solver's variables stand for."""
+    features = change.scale.shape[1]
+    return jnp.hstack([change.weights(free[:, :features]), unit * free[:, features:]])
+
+
+@jax.jit
+def _fold(change: Preconditioner, unit: float, gradient: jax.Array) -> jax.Array:
+    """A gradient in the weights, as one in the solver's variables."""
+    return jax.linear_transpose(partial(_unfold, change, unit), gradient)(gradient)[0]
+
+
+def _solve(
+    chunks: list[_Chunk], variances: np.ndarray, held_out: np.ndarray, cut: int | None
+) -> np.ndarray:
+    """`fit_logistic`, with a row for each fit in `variances` and in the result."""
+    from scipy.optimize import minimize  # Slow to import, and scoring does not need it.
+
+    bagged = sum((chunk.bags < len(chunk.bags)).sum() for chunk in chunks)
+    rows = bagged + sum((chunk.targets >= 0).sum() for chunk in chunks)
+    change = precondition((chunk.features for chunk in chunks), variances, _CURVATURE, cut)
+    unit = float(_CURVATURE * rows) ** -0.5
+    precisions = np.divide(1, variances, out=np.zeros(variances.shape), where=variances > 0)
+    precisions = np.pad(precisions, [(0, 0), (0, 1 if cut is None else 2)])
+    start = np.zeros(precisions.shape)
+    start[:, -1] = 0 if cut is None else _RARE / unit
+    # Only the features are too large to stay on the devices.
+    place = partial(jax.device_put, device=data_sharding())
+    labels = place([chunk[1:] for chunk in chunks])
+
+    def objective(free: np.ndarray) -> tuple[float, np.ndarray]:
+        weights = _unfold(change, unit, free.reshape(start.shape))
+        parts = (
+            _loss(weights, _Chunk(place(chunk.features), *rest), held_out, cut, bool(bagged))
+            for chunk, rest in zip(chunks, labels, strict=True)
+        )
+        gradient = precisions * np.asarray(weights)
+        value = np.sum(gradient * np.asarray(weights)) / 2
+        # Pairs keep one chunk computing while the one before it is added up.
+        for (part, slope), _ in pairwise(chain(parts, [(0, 0)])):
+            value, gradient = value + float(part), gradient + np.asarray(slope)
+        return float(value), np.asarray(_fold(change, unit, gradient), float).ravel()
+
+    options = {"maxiter": _ITERATIONS, "ftol": _TOLERANCE}
+    found = minimize(objective, start.ravel(), jac=True, method="L-BFGS-B", options=options)
+    return np.asarray(_unfold(change, unit, found.x.reshape(start.shape)))

@@ -19,6 +19,22 @@ def test_each_fit_matches_scikit_learn_on_its_own_rows():
         np.testing.assert_allclose(ours, [*model.coef_[0], *model.intercept_], atol=0.01)
 
 
+def test_features_that_move_together_still_reach_the_optimum():
+    rng = np.random.default_rng(2)
+    mixing = np.linalg.qr(rng.standard_normal((200, 200)))[0] / np.arange(1, 201)[:, None]
+    hidden = rng.standard_normal((2500, 200))
+    x, y = hidden @ mixing, rng.random(2500) < expit(hidden[:, :40].sum(axis=1) / 4 - 2)
+    x = (x / x.std(axis=0)).astype(np.float32)
+    variances = np.tile([0.01, 1.0], (200, 1))
+    variances[0] = 0
+    weights = fit_logistic((Rows(x[rows], y[rows]) for rows in GROUPS), variances, 5)
+    assert not weights[0].any()
+    for ours, strength in zip(predict(weights, x).T, variances[1], strict=True):
+        model = LogisticRegression(C=strength, solver="newton-cholesky", tol=1e-10)
+        expected = model.fit(x[:, 1:].astype(float), y).decision_function(x[:, 1:])
+        np.testing.assert_allclose(ours, expected, atol=0.02)
+
+
 def test_bags_maximise_the_chance_that_some_row_is_positive():
     positive = Y[GROUPS].any(axis=1)
 
