@@ -74,6 +74,7 @@ class JaxEngine:
         inputs = pack.tokens, pack.positions, tiles, pack.slots, pack.targets, rows
         weights = next(self._turns)
         results = self.forward(weights, columns, *inputs)
+        weights.keep = True  # Only the first pack is spared; see `Backbone.expect_one_pack`.
         return weights.gather(results) if self.team.size > 1 else results
 
     def depth(self, columns: Sequence[str]) -> int:

@@ -192,6 +192,14 @@ class Backbone:
             return f"the tokenizer gave a token that {self.source.name} has no embedding for"
         return None
 
+    def expect_one_pack(self) -> None:
+        """Lets the next pack drop each block's weights after use, which saves time and memory.
+
+        If more packs follow, the weights are read again and kept.
+        """
+        for weights in self.jax_engine.weights if self.jax_engine else ():
+            weights.keep = False
+
     def run(
         self, traces: Sequence[Encoded], columns: Sequence[str]
     ) -> Iterator[tuple[int, Columns]]:

@@ -72,7 +72,11 @@ class Checkpoint:
 
 
 class Weights:
-    """Converts tensors and splits them over the devices of `mesh` as they are read."""
+    """Converts tensors and splits them over the devices of `mesh` as they are read.
+
+    Attributes:
+        keep: Whether a block that is read stays in memory.
+    """
 
     def __init__(
         self,
@@ -84,6 +88,7 @@ class Weights:
         self._architecture, self._read = architecture, read
         self._precision, self._mesh = precision, mesh
         self._names = _GPT2 if architecture.rope is None else _LLAMA
+        self.keep = True
         self._blocks: dict[int, Block] = {}
         self._tables: tuple[jax.Array, jax.Array | None] | None = None
         self._head: tuple[Norm, Linear] | None = None
@@ -114,15 +119,18 @@ class Weights:
 
     def block(self, index: int) -> Block:
         """The weights of a block, counted from 0."""
-        if index not in self._blocks:
-            linears = ["query", "key", "value", "out", "up", "down"]
-            linears += ["gate"] * self._architecture.gated
-            norms = ["attention_norm", "mlp_norm"]
-            norms += ["query_norm", "key_norm"] * self._architecture.head_norm
-            parts: dict[str, Any] = {part: self._linear(part, index) for part in linears}
-            parts |= {part: self._norm(self._names[part].format(index)) for part in norms}
-            self._blocks[index] = Block(**parts)
-        return self._blocks[index]
+        if index in self._blocks:
+            return self._blocks[index]
+        linears = ["query", "key", "value", "out", "up", "down"]
+        linears += ["gate"] * self._architecture.gated
+        norms = ["attention_norm", "mlp_norm"]
+        norms += ["query_norm", "key_norm"] * self._architecture.head_norm
+        parts: dict[str, Any] = {part: self._linear(part, index) for part in linears}
+        parts |= {part: self._norm(self._names[part].format(index)) for part in norms}
+        block = Block(**parts)
+        if self.keep:
+            self._blocks[index] = block
+        return block
 
     def head(self) -> tuple[Norm, Linear]:
         """The final norm and the output matrix, which is never quantised."""

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple, Protocol
 import jax
 import jax.numpy as jnp
 import numpy as np
-from scipy.special import expit
 
 from georeason_jax.core.data import Batch, StepData
 from georeason_jax.core.runtime import replicated
@@ -63,7 +62,7 @@ def crossing_scores(values: np.ndarray, data: StepData) -> Scores:
 
 def probabilities(logits: np.ndarray) -> np.ndarray:
     """In float64, where confident steps do not all round to 1."""
-    return expit(logits.astype(np.float64))
+    return np.exp(-np.logaddexp(0, -logits.astype(np.float64)))
 
 
 def step_auroc(values: np.ndarray, data: StepData) -> float:

@@ -12,7 +12,6 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from scipy.special import logit
 
 from georeason_jax.core.columns import DOUBT, NUMBERS, kind_of, reads_numbers
 from georeason_jax.core.data import TOKENS, Batch, StepData
@@ -160,7 +159,9 @@ class Hazard:
 
 def _platt(raw: np.ndarray, wrong: np.ndarray) -> np.ndarray:
     """Slope and offset on the logit, with a weak pull to no change that suits few traces."""
-    from scipy.optimize import minimize  # Slow to import, and scoring does not need it.
+    # SciPy is slow to import, and scoring does not need it.
+    from scipy.optimize import minimize
+    from scipy.special import logit
 
     odds = logit(np.clip(raw, _CERTAINTY, 1 - _CERTAINTY))
 

@@ -23,6 +23,7 @@ logger = logging.getLogger(__name__)
 Record = Trace | BadRecord
 _WAITING = 512
 _CHUNK_CHARACTERS = 200_000
+_PACK_CHARACTERS = 3_000
 _LOG_SECONDS = 5
 _PAUSE_SECONDS = 0.05
 
@@ -54,13 +55,17 @@ def _arrivals(records: Iterator[Record]) -> Iterator[Record | None]:
         yield item
 
 
+def _characters(record: Record | None) -> int:
+    return len(record.prompt) + sum(map(len, record.steps)) if isinstance(record, Trace) else 0
+
+
 def chunks(records: Iterable[Record | None]) -> Iterator[list[Record]]:
     """Lists of records that fill several packs. None ends a list early."""
     chunk: list[Record] = []
     size = 0
     for item in chain(records, [None]):
         chunk += [item] if item else []
-        size += len(item.prompt) + sum(map(len, item.steps)) if isinstance(item, Trace) else 0
+        size += _characters(item)
         if chunk and (item is None or size > _CHUNK_CHARACTERS or len(chunk) == _WAITING):
             yield chunk
             chunk, size = [], 0
@@ -91,6 +96,8 @@ def score(
     failures: list[str] = []
     count, failed, logged = 0, 0, time.monotonic()
     for chunk in chunks(_arrivals(iter_records(location, options, labels=False))):
+        if not count and 0 < sum(map(_characters, chunk)) < _PACK_CHARACTERS:
+            detector.backbone.expect_one_pack()
         for result in results(detector, chunk):
             count += 1
             if isinstance(result, BadRecord):

@@ -1,3 +1,4 @@
+import gc
 import json
 import shutil
 import subprocess
@@ -55,6 +56,20 @@ def test_every_trace_is_packed_once(backbone, budget):
     assert sorted(i for pack in plan_packs(encoded, budget) for i in pack) == list(
         range(len(encoded))
     )
+
+
+def test_one_expected_pack_leaves_no_weights_behind_and_later_packs_keep_them(backbone, tiny_model):
+    def matrices():
+        return sum(array.shape == (backbone.width,) * 2 for array in jax.live_arrays())
+
+    expected, sparing = backbone.step_states(TRACES[:1]), Backbone.load(tiny_model)
+    gc.collect()
+    before = matrices()
+    sparing.expect_one_pack()
+    np.testing.assert_array_equal(sparing.step_states(TRACES[:1]), expected)
+    assert matrices() <= before
+    np.testing.assert_array_equal(sparing.step_states(TRACES[:1]), expected)
+    assert matrices() >= before + backbone.blocks
 
 
 def test_only_the_blocks_asked_for_are_read(tiny_model, tmp_path):
