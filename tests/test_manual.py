@@ -63,6 +63,7 @@ def test_examples(words, expected, run, tmp_path):
 def test_the_bundled_detector_finds_slips_in_short_traces_and_knows_a_stranger():
     detector, traces = Detector.load(), generated_traces(30, seed=9)
     results = detector.score_traces(traces)
+    assert 0.15 < sum(result.first_error is not None for result in results) / 30 < 0.85
     assert sum(r.first_error == t.first_error for r, t in zip(results, traces, strict=True)) >= 24
     assert sum(result.unfamiliar for result in results) <= 2
     poem = ["Der Mond ist still, die Wälder schlafen tief.", "Ein Vogel singt, den niemand rief."]

@@ -62,6 +62,7 @@ def crossing_scores(values: np.ndarray, data: StepData) -> Scores:
 
 def probabilities(logits: np.ndarray) -> np.ndarray:
     """In float64, where confident steps do not all round to 1."""
+    # SciPy's `expit` would add its import to the start of every scoring command.
     return np.exp(-np.logaddexp(0, -logits.astype(np.float64)))
 
 

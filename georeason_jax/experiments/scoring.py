@@ -23,7 +23,7 @@ logger = logging.getLogger(__name__)
 Record = Trace | BadRecord
 _WAITING = 512
 _CHUNK_CHARACTERS = 200_000
-_PACK_CHARACTERS = 3_000
+_PACK_CHARACTERS = 3_000  # About as much text as one pack holds on a CPU.
 _LOG_SECONDS = 5
 _PAUSE_SECONDS = 0.05
 
