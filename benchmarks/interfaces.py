@@ -69,7 +69,7 @@ def _python(detector: Detector, one: Trace, many: list[Trace]) -> Iterator[dict[
         for step in one.steps:
             answer.add(step)
 
-    columns = detector.trained.classifier.columns
+    columns = detector.trained.columns
     answers = [Trace(one.prompt, trace.steps[:2]) for trace in many[:16]]
     cases = {
         "score, one trace": (lambda: detector.score(one.prompt, one.steps), [one]),

@@ -55,7 +55,7 @@ def _peer(data: StepData) -> Callable[[], None]:
         return pack_sequence([torch.from_numpy(a) for a in arrays], enforce_sorted=False).to(device)
 
     def epoch() -> None:
-        for rows in plan_batches(data, seed=0):
+        for rows, _ in plan_batches(data, seed=0):
             states, taught = (
                 packed([data.read(name, r)[1:] for r in rows]) for name in ("x", TARGETS)
             )

@@ -1,6 +1,7 @@
 import os
 import shutil
 import tempfile
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,11 @@ _CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
 os.environ.setdefault("HF_HOME", str(_CACHE / "huggingface"))
 os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(_CACHE / "georeason" / "compiled-tests"))
 os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+# An accelerator would round its products and sum in any order. Tests of that name their precision.
+if find_spec("jax_plugins") or find_spec("libtpu"):
+    os.environ["JAX_DEFAULT_MATMUL_PRECISION"] = "highest"
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+    os.environ.setdefault("XLA_FLAGS", "--xla_gpu_deterministic_ops=true")
 _SCRATCH = tempfile.TemporaryDirectory(prefix="georeason-tests-")
 os.environ["XDG_CACHE_HOME"] = _SCRATCH.name
 

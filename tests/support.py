@@ -32,10 +32,11 @@ def cli(*words):
     return main([str(word) for word in words])
 
 
-def start(*words, **environment):
-    """The command in a process of its own."""
+def start(*words, prelude="", **environment):
+    """The command in a process of its own, after the statements in `prelude`."""
+    module = "import runpy; runpy.run_module('georeason_jax', run_name='__main__')"
     return subprocess.Popen(
-        [sys.executable, "-m", "georeason_jax", *map(str, words)],
+        [sys.executable, "-c", f"{prelude}\n{module}", *map(str, words)],
         env=os.environ | {key: str(value) for key, value in environment.items()},
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,

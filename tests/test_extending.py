@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-import jax.numpy as jnp
 import numpy as np
 import support
 
@@ -25,8 +24,8 @@ class Drift(Readout, kind="drift"):
 class Squashed(Evidence):
     limit: float
 
-    def features(self, trace):
-        return jnp.tanh(trace.steps[self.column] / self.limit)
+    def features(self, data):
+        return np.tanh(data.matrix(self.column) / self.limit)
 
 
 def test_they_train_save_load_and_score(tiny_model, data_file, tmp_path, monkeypatch):

@@ -13,11 +13,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.typing import ArrayLike
+from numpy._core._multiarray_umath import __cpu_features__
 
 from georeason_jax.core.shapes import half_octave
 
 TILE = 128
 _HIDDEN = -1e30
+_SPAN = 8  # Tiles of keys whose scores are held at once, so that they stay in cache.
 # Accelerators would otherwise round float32 operands. Narrower types are unaffected.
 _einsum = partial(jnp.einsum, preferred_element_type=jnp.float32, precision="highest")
 
@@ -33,11 +35,10 @@ class Tiles(NamedTuple):
 
 
 class Rectangle(NamedTuple):
-    """The pack unfolded into one padded row per trace, for kernels that need a rectangle."""
+    """A pack cut into equal rows that see nothing of each other. Both are `(rows, length)`."""
 
-    places: ArrayLike  # (traces, length): where in the pack each token is
-    lengths: ArrayLike  # (traces,)
-    home: ArrayLike  # (tokens,): one place of each token in the flattened rows
+    ends: ArrayLike  # Counted from the row's start.
+    positions: ArrayLike
 
 
 def plan_tiles(ends: np.ndarray, positions: np.ndarray, queries: int, start: int = 0) -> Tiles:
@@ -79,6 +80,8 @@ def tiled_attention(
     ) -> tuple[jax.Array, jax.Array]:
         chosen = visible[:count]
         k, v = (x[:, chosen].reshape(key_heads, -1, size) for x in (key, value))
+        if jax.default_backend() == "cpu" and not __cpu_features__.get("AVX512BF16"):
+            q, k, v = (x.astype(jnp.float32) for x in (q, k, v))  # Emulated bfloat16 is slower.
         i = first + jnp.arange(height)[:, None]
         j = (chosen[:, None] * TILE + jnp.arange(TILE)[None]).reshape(1, -1)
         allowed = (j <= i) & (i < ends[j])
@@ -92,13 +95,28 @@ def tiled_attention(
         return _einsum("hqk,hkd->hqd", weights.astype(v.dtype), v) / total, peak + jnp.log(total)
 
     # One branch per number of tiles: a few large matmuls beat a loop of small ones.
-    counts = sorted({min(half_octave(n, 1), key_tiles) for n in range(1, key_tiles + 1)})
+    counts = sorted({half_octave(n, 1) for n in range(1, min(key_tiles, _SPAN) + 1)})
     branches = [partial(attend, count) for count in counts]
-    branch = (jnp.asarray(tiles.counts)[:, None] > np.array([counts])).sum(axis=1)
+
+    def one_tile(row: tuple[jax.Array, ...]) -> tuple[jax.Array, jax.Array]:
+        q, first, visible, count = row
+        spans = (count - 1) // _SPAN
+        part = partial(lax.dynamic_slice_in_dim, visible, slice_size=_SPAN)
+
+        def add(span: jax.Array, sofar: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+            more = attend(_SPAN, q, first, part(span * _SPAN))
+            log_total = jnp.logaddexp(sofar[1], more[1])
+            old, new = (x * jnp.exp(log - log_total) for x, log in (sofar, more))
+            return old + new, log_total
+
+        branch = (count - spans * _SPAN > np.array(counts)).sum()
+        rest = lax.switch(branch, branches, q, first, part(spans * _SPAN))
+        return lax.fori_loop(0, spans, add, rest) if key_tiles > _SPAN else rest
+
     firsts = tiles.start + jnp.arange(0, tokens, height)
-    results = lax.map(
-        lambda row: lax.switch(row[0], branches, *row[1:]), (branch, folded, firsts, tiles.visible)
-    )
+    # A tile past the last lies after every query, so it is hidden.
+    visible = jnp.pad(jnp.asarray(tiles.visible), [(0, 0), (0, _SPAN)], constant_values=key_tiles)
+    results = lax.map(one_tile, (folded, firsts, visible, jnp.asarray(tiles.counts)))
     output, log_total = (
         x.reshape(len(x), heads, height, -1).transpose(0, 2, 1, 3).reshape(tokens, heads, -1)
         for x in results
@@ -113,17 +131,21 @@ def row_attention(
     rows: Rectangle,
     window: int | None = None,
     implementation: Literal["cudnn", "xla"] = "cudnn",
-) -> jax.Array:
-    """The same attention by cuDNN's fused kernel. Only this step pays for padding."""
-    output = jax.nn.dot_product_attention(
-        query[rows.places],
-        key[rows.places],
-        value[rows.places],
+) -> tuple[jax.Array, jax.Array]:
+    """`tiled_attention` by cuDNN's fused kernel. One mask serves traces, prefixes and branches."""
+    ends, positions = jnp.asarray(rows.ends), jnp.asarray(rows.positions)
+    allowed = jnp.arange(ends.shape[1])[None, :, None] < ends[:, None]
+    if window is not None:
+        allowed &= positions[:, :, None] - positions[:, None] < window
+    q, k, v = (x.reshape(*ends.shape, *x.shape[1:]) for x in (query, key, value))
+    output, log_total = jax.nn.dot_product_attention(
+        q,
+        k,
+        v,
+        mask=allowed[:, None],
         scale=1.0,
         is_causal=True,
-        query_seq_lengths=rows.lengths,
-        key_value_seq_lengths=rows.lengths,
-        local_window_size=None if window is None else (window - 1, 0),
         implementation=implementation,
+        return_residual=True,
     )
-    return output.reshape(-1, *query.shape[1:])[rows.home]
+    return output.reshape(query.shape), log_total.reshape(query.shape[:2]).astype(jnp.float32)

@@ -60,7 +60,7 @@ class Cache(NamedTuple):
 
 class BlockOutput(NamedTuple):
     hidden: jax.Array  # (tokens, width)
-    self_attention: jax.Array | None  # (tokens,): the log weight on itself, summed over heads
+    self_attention: jax.Array  # (tokens,): the log weight on itself, summed over heads
     cache: Cache | None
 
 
@@ -106,7 +106,7 @@ def run_block(
     """Advances the residual stream `(tokens, width)` by one block.
 
     With a `cache`, the new keys are written at `layout.start` and earlier ones are attended to.
-    `Rectangle` selects cuDNN, which takes no cache and gives no self-attention weights.
+    `Rectangle` selects cuDNN, which takes no cache.
     """
     chex.assert_shape(hidden, (None, architecture.width))
     tokens, dtype = len(hidden), attention_type(block)
@@ -124,18 +124,17 @@ def run_block(
         a.astype(dtype) for a in (query * architecture.head_size**-0.5, key, value)
     )
 
-    self_attention = None
     if isinstance(layout, Rectangle):
-        mixed = row_attention(query, key, value, layout, window)
+        mixed, log_total = row_attention(query, key, value, layout, window)
     else:
         seen = Cache(key, value)
         if cache is not None:
             write = partial(lax.dynamic_update_slice_in_dim, start_index=layout.start, axis=0)
             seen = cache = jax.tree.map(write, cache, seen)
         mixed, log_total = tiled_attention(query, *seen, layout, window)
-        grouped = query.reshape(tokens, architecture.key_heads, -1, architecture.head_size)
-        own = grouped.astype(jnp.float32) * key[:, :, None].astype(jnp.float32)
-        self_attention = own.sum(axis=(1, 2, 3)) - log_total.sum(axis=1)
+    grouped = query.reshape(tokens, architecture.key_heads, -1, architecture.head_size)
+    own = grouped.astype(jnp.float32) * key[:, :, None].astype(jnp.float32)
+    self_attention = own.sum(axis=(1, 2, 3)) - log_total.sum(axis=1)
     hidden += apply_linear(block.out, mixed.reshape(tokens, -1))
 
     feed_forward, rows = partial(_feed_forward, architecture, block), math.gcd(tokens, _CPU_ROWS)

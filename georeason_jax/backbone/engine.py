@@ -1,5 +1,6 @@
 """Runs packs through the JAX decoder, on every device."""
 
+import inspect
 from collections.abc import Collection
 from itertools import cycle
 from typing import Any, NamedTuple, Protocol
@@ -15,23 +16,30 @@ from georeason_jax.backbone.linear import Precision
 from georeason_jax.backbone.logits import JaxHead
 from georeason_jax.backbone.packing import Pack
 from georeason_jax.backbone.weights import Checkpoint, Weights
+from georeason_jax.core.cluster import ProcessGroup
 from georeason_jax.core.errors import InputError
-from georeason_jax.core.runtime import ProcessGroup
 from georeason_jax.readouts import Readout, TokenStates
+
+_LONGEST_MASK = 16384  # A row's mask is its length squared.
+# With Triton's matmuls, a float8 block takes a minute to compile, and runs no faster.
+block_for_nvidia = jax.jit(
+    inspect.unwrap(run_block),
+    static_argnames=("architecture", "window"),
+    donate_argnames="cache",
+    compiler_options={"xla_gpu_enable_triton_gemm": False},
+)
 
 
 class Needs(NamedTuple):
     """All that an engine is told of the readouts."""
 
     blocks: set[int]
-    attention: set[int]  # The blocks whose self-attention is read.
     logits: bool
 
     @classmethod
     def of(cls, readouts: Collection[Readout]) -> "Needs":
         return cls(
             {each.block for each in readouts if each.block},
-            {each.block for each in readouts if each.block and each.reads_attention},
             any(each.reads_logits for each in readouts),
         )
 
@@ -67,8 +75,10 @@ class JaxEngine:
         ]
         self.replicas = len(self.weights)
         self._next_replica = cycle(self.weights)
+        nvidia = "NVIDIA" in devices[0].device_kind
+        self._run_block = block_for_nvidia if nvidia else run_block
         self._cudnn = (
-            "NVIDIA" in devices[0].device_kind
+            nvidia
             and float(jax.local_devices()[0].compute_capability) >= 8
             and precision != "float32"
             and architecture.head_size in range(8, 129, 8)
@@ -76,10 +86,10 @@ class JaxEngine:
         )
 
     def run(self, pack: Pack, needs: Needs) -> TokenStates:
-        tiles = plan_tiles(pack.ends, pack.positions, len(pack.tokens))
-        # In a rectangle, each side branch would repeat all that it sees.
-        rectangle = pack.rectangle() if self._cudnn and not any(pack.branches) else None
-        return self.forward(next(self._next_replica), needs, pack, tiles, rectangle)
+        layout: Tiles | Rectangle | None = pack.rectangle
+        if not (layout and self._cudnn and np.shape(layout.ends)[1] <= _LONGEST_MASK):
+            layout = plan_tiles(pack.ends, pack.positions, len(pack.tokens))
+        return self.forward(next(self._next_replica), needs, pack, layout)
 
     def gather(self, results: Any) -> Any:
         return self.weights[0].gather(results) if self.group.size > 1 else results
@@ -93,24 +103,21 @@ class JaxEngine:
         weights: Weights,
         needs: Needs,
         pack: Pack,
-        tiles: Tiles,
-        rectangle: Rectangle | None = None,
+        layout: Tiles | Rectangle,
         caches: list[Cache] | None = None,
     ) -> TokenStates:
         """Stops at the deepest block that is needed. Updates `caches` in place."""
         architecture = self.architecture
         kept, attention = dict[int | None, Any](), dict[int | None, Any]()
-        tiles, rectangle, slots, targets = weights.place(
-            (tiles, rectangle, pack.slots, pack.targets)
-        )
+        layout, slots, targets = weights.place((layout, pack.slots, pack.targets))
         hidden, cos_sin = weights.embed(pack.tokens, pack.positions)
         for index, window in enumerate(architecture.windows[: self.depth(needs)]):
-            hidden, own, cache = run_block(
+            hidden, own, cache = self._run_block(
                 architecture,
                 weights.block(index, len(hidden)),
                 hidden,
                 None if index in architecture.unrotated else cos_sin,
-                tiles if rectangle is None or index + 1 in needs.attention else rectangle,
+                layout,
                 window,
                 None if caches is None else caches[index],
             )

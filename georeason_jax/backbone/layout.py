@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator, Sequence
 from datetime import date
 from functools import cached_property
-from itertools import pairwise
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
@@ -170,9 +170,7 @@ class Layout:
 
     @cached_property
     def numbers(self) -> np.ndarray:
-        """The ids of the tokens that are all digits, in order; `[-1]` if there is none."""
-        ids = sorted(self._vocabulary[t] for t in filter(_NUMBER.fullmatch, self._vocabulary))
-        return np.array(ids or [-1], np.int32)
+        return number_ids(self._vocabulary)
 
     @cached_property
     def identity(self) -> str:
@@ -183,6 +181,12 @@ class Layout:
         ].ids.tolist()
         content = json.dumps([sorted(self._vocabulary.items()), model.get("merges"), sample])
         return hashlib.sha256(content.encode()).hexdigest()[:40]
+
+
+def number_ids(vocabulary: dict[str, int]) -> np.ndarray:
+    """The ids of the tokens that are all digits, in order; `[-1]` if there is none."""
+    ids = sorted(vocabulary[token] for token in filter(_NUMBER.fullmatch, vocabulary))
+    return np.array(ids or [-1], np.int32)
 
 
 def load_layout(name: str, folder: Path, remote_code: bool) -> tuple[Any, Layout]:
@@ -224,7 +228,10 @@ def _keeps_text(tokenizer: Any) -> bool:
 
 def _split(backend: Any, texts: Sequence[str]) -> list[Tokens]:
     return [
-        Tokens(np.array(each.ids, np.int32), np.array(each.offsets, int).reshape(-1, 2))
+        Tokens(
+            np.array(each.ids, np.int32),
+            np.fromiter(chain.from_iterable(each.offsets), int).reshape(-1, 2),
+        )
         for each in backend.encode_batch(list(texts), add_special_tokens=False)
     ]
 

@@ -4,11 +4,13 @@ import logging
 import threading
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from functools import cached_property
 from importlib.util import find_spec
+from itertools import islice
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import Any, Literal, TypeVar, get_args
 
 import jax
 import numpy as np
@@ -17,23 +19,26 @@ from georeason_jax.backbone.architecture import Unsupported, context_length, rea
 from georeason_jax.backbone.engine import Engine, JaxEngine, Needs, shards_needed
 from georeason_jax.backbone.layout import Encoded, Layout, load_layout
 from georeason_jax.backbone.linear import Precision
-from georeason_jax.backbone.packing import Branches, make_pack, plan_packs
+from georeason_jax.backbone.packing import Branches, Grid, Pack, make_pack, plan_grids, plan_packs
 from georeason_jax.backbone.precision import fastest_on_cpu, spare_memory, weight_bytes
 from georeason_jax.backbone.readout import Columns, trace_rows
 from georeason_jax.backbone.rounded import ROUNDING, RoundedWeights
 from georeason_jax.backbone.source import ModelUnavailable, Source, locate
 from georeason_jax.backbone.weights import Checkpoint, RandomCheckpoint
+from georeason_jax.core.cluster import ProcessGroup
 from georeason_jax.core.data import Origin
 from georeason_jax.core.errors import InputError
-from georeason_jax.core.runtime import ProcessGroup, cache_home, refuse_forked, use_compile_cache
+from georeason_jax.core.runtime import cache_home, refuse_forked, use_compile_cache
 from georeason_jax.core.spool import windows
 from georeason_jax.core.trace import Trace
 from georeason_jax.readouts import Readout, TokenStates, readout
 
 logger = logging.getLogger(__name__)
 
+T = TypeVar("T")
+
 # Packs are planned this many traces at a time, which bounds memory and planning time.
-WINDOW = 512
+WINDOW, _FIRST_WINDOW = 512, 64
 # From this width, a hundred tokens of padding cost a CPU more than compiling another size.
 _WIDE = 1024
 
@@ -47,6 +52,7 @@ class Backbone:
         width: The size of a hidden state.
         context: The most tokens that a trace may have, or None.
         pack_tokens: How many tokens go through the model at once.
+        pack_rows: On an accelerator, the rows that they are laid out in, to keep one shape.
     """
 
     def __init__(
@@ -65,11 +71,13 @@ class Backbone:
         self.context = context_length(text)
         # On a CPU, larger packs are no faster, and their buffers are paged in afresh on every call.
         self.pack_tokens = 1024 if on_cpu else 16384
+        self.pack_rows = None if on_cpu else 8
         self._fine = on_cpu and self.width >= _WIDE
         self._vocabulary, self._remote_code = text.vocab_size, remote_code
         self._numbers = encoder.numbers[encoder.numbers < self._vocabulary]
         self._lock = threading.Lock()
-        self.precision: Precision = "float32" if on_cpu else "bfloat16"
+        exact = jax.config.values["jax_default_matmul_precision"] in ("highest", "float32")
+        self.precision: Precision = "float32" if on_cpu or exact else "bfloat16"
         if precision != "auto" and precision != "fastest":
             self.precision = precision
         self.jax_engine: JaxEngine | None = None
@@ -178,20 +186,46 @@ class Backbone:
     def extract(self, traces: Sequence[Trace], columns: Sequence[str | Readout]) -> list[Columns]:
         """Any readouts in one pass, by key, each `(1 + steps, width)` with the prompt in row 0."""
         traces = list(traces)
-        results = dict(self.run(self.encode(traces), columns))
+        results = dict(self.run(self._encode_ahead(traces), columns))
         for index, trace in enumerate(traces):
             check_finite(results[index], trace)
         return [results[index] for index in range(len(traces))]
 
+    def _windows(self, traces: Iterable[T]) -> Iterator[list[T]]:
+        """An accelerator's first window is short, so that it soon has work."""
+        traces = iter(traces)
+        yield from islice(windows(traces, _FIRST_WINDOW), bool(self.pack_rows))
+        yield from windows(traces, WINDOW)
+
+    def _encode_ahead(self, traces: Sequence[Trace]) -> Iterator[Encoded]:
+        """`encode` in a thread that outruns the model, so that a refusal still comes early."""
+        pool = ThreadPoolExecutor(1)
+        try:
+            parts = self._windows(range(len(traces)))
+            ahead = deque(pool.submit(self.encode, traces[p[0] : p[-1] + 1], p[0]) for p in parts)
+            while ahead:
+                for done in filter(Future.done, ahead):
+                    done.result()
+                yield from ahead.popleft().result()
+        finally:
+            pool.shutdown(cancel_futures=True)
+
     def tokenise(self, traces: Iterable[Trace]) -> Iterator[Encoded]:
         """Each trace's tokens, however many they are."""
-        for window in windows(traces, WINDOW):
-            yield from self.encoder.encode(window)
+        # The tokenizer frees the interpreter, so another window is prepared meanwhile.
+        with ThreadPoolExecutor(2) as pool:
+            ahead: deque[Future[list[Encoded]]] = deque()
+            for window in windows(traces, _FIRST_WINDOW):
+                ahead.append(pool.submit(self.encoder.encode, window))
+                if len(ahead) > 2:
+                    yield from ahead.popleft().result()
+            for last in ahead:
+                yield from last.result()
 
-    def encode(self, traces: Sequence[Trace]) -> list[Encoded]:
-        """Tokenises the traces, and refuses any that the model cannot read to its end."""
+    def encode(self, traces: Sequence[Trace], first: int = 0) -> list[Encoded]:
+        """Tokenises traces numbered from `first`, and refuses any that the model cannot read."""
         encoded = list(self.tokenise(traces))
-        for index, (trace, tokens) in enumerate(zip(traces, encoded, strict=True)):
+        for index, (trace, tokens) in enumerate(zip(traces, encoded, strict=True), first):
             if problem := self.cannot_read(tokens):
                 raise InputError(f"{describe(trace, index)}: {problem}")
         return encoded
@@ -217,7 +251,7 @@ class Backbone:
             weights.keep = False
 
     def run(
-        self, traces: Sequence[Encoded], columns: Sequence[str | Readout]
+        self, traces: Iterable[Encoded], columns: Sequence[str | Readout]
     ) -> Iterator[tuple[int, Columns]]:
         """Yields each trace's index and columns as its pack finishes, in no fixed order."""
         refuse_forked()
@@ -231,32 +265,43 @@ class Backbone:
             for index, slots in zip(members, trace_slots, strict=True):
                 yield index, trace_rows(readouts, values, slots)
 
-        for start in range(0, len(traces), WINDOW):
-            window = traces[start : start + WINDOW]
-            alone = [[index] for index in range(len(window))]
-            for members in (
-                plan_packs(window, self.pack_tokens, branches) if engine.shares_prefixes else alone
-            ):
-                chosen = [window[index] for index in members]
-                pack = make_pack(chosen, branches, self._fine)
-                pending: dict[str, jax.Array] = {}
-                with self._lock:  # Hooks and weights that load on demand belong to one thread.
-                    for random in sorted({each.random for each in readouts}):
-                        runner = self._random_engine if random else engine
-                        some = [each for each in readouts if each.random == random]
-                        pending |= runner.gather(self.apply(some, runner.run(pack, Needs.of(some))))
-                    for weights in self.jax_engine.weights if self.jax_engine else ():
-                        weights.keep = True  # Only the first pack is spared.
-                waiting.append(([start + index for index in members], pack.trace_slots, pending))
-                # Keeping a pack queued lets the caller write while the devices work.
-                if len(waiting) > engine.replicas:
-                    yield from finish()
+        for members, pack in self._packs(traces, branches):
+            pending: dict[str, jax.Array] = {}
+            with self._lock:  # Hooks and weights that load on demand belong to one thread.
+                for random in sorted({each.random for each in readouts}):
+                    runner = self._random_engine if random else engine
+                    some = [each for each in readouts if each.random == random]
+                    pending |= runner.gather(self.apply(some, runner.run(pack, Needs.of(some))))
+                for weights in self.jax_engine.weights if self.jax_engine else ():
+                    weights.keep = True  # Only the first pack is spared.
+            waiting.append((members, pack.trace_slots, jax.copy_to_host_async(pending)))
+            # Keeping packs queued lets the host plan and write while the devices work.
+            if len(waiting) > engine.replicas * (2 if self.pack_rows else 1):
+                yield from finish()
         while waiting:
             yield from finish()
 
+    def _packs(
+        self, traces: Iterable[Encoded], branches: Branches
+    ) -> Iterator[tuple[list[int], Pack]]:
+        start = 0
+        for window in self._windows(traces):
+            plans: Iterable[tuple[list[int], Grid | None]]
+            if not self._engine.shares_prefixes:
+                plans = (([index], None) for index in range(len(window)))
+            elif rows := self.pack_rows:
+                plans = plan_grids(window, self.pack_tokens // rows, rows, branches)
+            else:
+                plans = ((each, None) for each in plan_packs(window, self.pack_tokens, branches))
+            for members, grid in plans:
+                pack = make_pack([window[index] for index in members], branches, self._fine, grid)
+                yield [start + index for index in members], pack
+            start += len(window)
+
     def apply(self, readouts: Sequence[Readout], states: TokenStates) -> dict[str, jax.Array]:
         """Each readout `(slots, width)` of an engine's states."""
-        return {each.key: each(replace(states, numbers=self._numbers)) for each in readouts}
+        states = replace(states, numbers=self._numbers)
+        return {each.key: each(states) for each in readouts}
 
     def branches(self, readouts: Sequence[Readout]) -> Branches:
         """The side branches that these readouts need."""

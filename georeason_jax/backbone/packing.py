@@ -1,8 +1,10 @@
 """Lays tokenised traces out in packs of a few fixed sizes, storing shared prefixes once."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -29,7 +31,7 @@ class _Node:
     slot: int = 0
     start: int = 0
 
-    @property
+    @cached_property
     def places(self) -> np.ndarray:
         return np.arange(self.start, self.start + len(self.tokens))
 
@@ -41,7 +43,7 @@ class _Chain(NamedTuple):
 
 class _Tree:
     def __init__(self, branches: Branches | None) -> None:
-        self.root, self.size, self._branches = _Node(np.empty(0, np.int32)), 0, branches
+        self._rows, self.size, self._branches = dict[int, _Node](), 0, branches
 
     def _child(self, parent: _Node, tokens: np.ndarray, span: tuple[int, int], kind: str) -> _Node:
         key = (tokens.tobytes(), span, kind)
@@ -50,10 +52,10 @@ class _Tree:
             self.size += len(tokens)
         return parent.children[key]
 
-    def insert(self, trace: Encoded) -> _Chain:
+    def insert(self, trace: Encoded, row: int = 0) -> _Chain:
         spans = [[0, 0], *trace.spans.tolist()]
         cuts = [spans[1][0], spans[2][0], *(stop for _, stop in spans[2:])]
-        node, trunk, cut = self.root, [], 0
+        node, trunk, cut = self._rows.setdefault(row, _Node(np.empty(0, np.int32))), [], 0
         for (start, stop), end in zip(spans, cuts, strict=True):
             node, cut = self._child(node, trace.tokens[cut:end], (start - cut, stop - cut), ""), end
             trunk.append(node)
@@ -63,16 +65,26 @@ class _Tree:
             branches[name] = [self._child(step, tokens, (0, len(tokens)), name) for step in asked]
         return _Chain(trunk, branches)
 
-    def depth_first(self) -> list[_Node]:
+    def depth_first(self, row_length: int) -> list[_Node]:
         """Gives each node its slot and its place in the pack."""
-        order, pending, cursor = list[_Node](), list(self.root.children.values()), 0
-        while pending:
-            node = pending.pop()
-            node.slot, node.start = len(order), cursor
-            cursor += len(node.tokens)
-            order.append(node)
-            pending += reversed(node.children.values())
+        order = list[_Node]()
+        for row, root in self._rows.items():
+            pending, cursor = list(root.children.values()), row * row_length
+            while pending:
+                node = pending.pop()
+                node.slot, node.start = len(order), cursor
+                cursor += len(node.tokens)
+                order.append(node)
+                pending += reversed(node.children.values())
         return order
+
+
+class Grid(NamedTuple):
+    """A pack's fixed shape, and the row of each of its traces."""
+
+    height: int
+    length: int
+    rows: Sequence[int]
 
 
 class Pack(NamedTuple):
@@ -87,37 +99,54 @@ class Pack(NamedTuple):
     # For each trace's side branches, how many of its tokens one sees, and where it is.
     branches: list[list[tuple[int, np.ndarray]]]
     trace_slots: list[dict[str | None, np.ndarray]]  # For each trace and branch, `(1 + steps,)`.
-
-    def rectangle(self) -> Rectangle:
-        """A pack without branches as a rectangle whose sides are powers of two."""
-        length = power_of_two(max(map(len, self.paths)), TILE)
-        index = np.zeros((power_of_two(len(self.paths)), length), np.int32)
-        lengths, home = np.ones(len(index), np.int32), np.zeros(len(self.tokens), np.int32)
-        for row, path in enumerate(self.paths):
-            index[row, : len(path)], lengths[row] = path, len(path)
-            home[path] = row * length + np.arange(len(path))
-        return Rectangle(index, lengths, home)
+    rectangle: Rectangle | None  # If it was laid out on a grid.
 
 
 def plan_packs(
     traces: Sequence[Encoded], budget: int, branches: Branches | None = None
 ) -> list[list[int]]:
-    """Groups trace indices into packs of about `budget` tokens, by first fit, largest first."""
-    bins: list[list[int]] = []
-    room: list[int] = []
-    openings: list[bytes] = []
+    """Groups trace indices into packs of about `budget` tokens."""
+    return [members for members, _ in _first_fit(traces, budget, branches, half_octave)]
+
+
+def plan_grids(
+    traces: Sequence[Encoded], length: int, height: int, branches: Branches | None = None
+) -> Iterator[tuple[list[int], Grid]]:
+    """Packs of one size, for accelerators: `height` rows of `length` tokens, or fewer longer ones.
+
+    Only an input that fits in one row, or a trace that is longer than a pack, gets another size.
+    """
+    rows = _first_fit(traces, length, branches, power_of_two)
+    tokens = length if len(rows) == 1 and rows[0][1] == length else length * height
+    while rows:
+        longest = rows[0][1]
+        count = max(1, tokens // longest)
+        chosen, rows = [members for members, _ in rows[:count]], rows[count:]
+        row_of = [row for row, members in enumerate(chosen) for _ in members]
+        yield [index for members in chosen for index in members], Grid(count, longest, row_of)
+
+
+def _first_fit(
+    traces: Sequence[Encoded],
+    budget: int,
+    branches: Branches | None,
+    padded: Callable[[int, int], int],
+) -> list[tuple[list[int], int]]:
+    """Bins of trace indices with their capacities, largest first."""
+    bins: list[tuple[list[int], int]] = []
+    room, openings = np.zeros((2, len(traces) + 1), int)
+    numbers: dict[bytes, int] = {}
     for size, members in sorted(_families(traces, _STRETCH * budget, branches), reverse=True):
         first = traces[members[0]]
         opening = first.tokens[: first.spans[0, 0]]
-        key = opening.tobytes()
-        # A pack that already has this opening stores it once.
-        needs = [size - len(opening) * (key == each) for each in openings] + [size]
-        chosen = next((i for i, left in enumerate(room) if left >= needs[i]), len(bins))
-        if chosen == len(bins):
-            bins.append([])
-            room.append(max(budget, half_octave(size, TILE)))
-            openings.append(key)
-        bins[chosen] += members
+        number = numbers.setdefault(opening.tobytes(), len(numbers) + 1)
+        # A bin that already has this opening stores it once.
+        needs = size - len(opening) * (openings == number)
+        if not (fits := room >= needs)[chosen := int(fits.argmax())]:
+            chosen, capacity = len(bins), max(budget, padded(size, TILE))
+            bins.append(([], capacity))
+            room[chosen], openings[chosen] = capacity, number
+        bins[chosen][0].extend(members)
         room[chosen] -= needs[chosen]
     return bins
 
@@ -146,24 +175,29 @@ def make_pack(
     traces: Sequence[Encoded],
     branches: Branches | None = None,
     fine: bool = False,
+    grid: Grid | None = None,
 ) -> Pack:
     """Lays the traces and their side branches out in the smallest size that holds them.
 
     Args:
         fine: Choose among more sizes, where padding costs more than compiling.
+        grid: Take this shape instead.
     """
     tree = _Tree(branches)
-    chains = [tree.insert(trace) for trace in traces]
-    order, size = tree.depth_first(), (eighth_octave if fine else half_octave)(tree.size, TILE)
+    chains = list(map(tree.insert, traces, grid.rows if grid else repeat(0)))
+    height, length = (
+        grid[:2] if grid else (1, (eighth_octave if fine else half_octave)(tree.size, TILE))
+    )
+    order, size = tree.depth_first(length), height * length
 
     slots = power_of_two(len(order), size // 16)
     tokens, positions, previous = np.zeros((3, size), np.int32)
     ends = np.arange(1, size + 1, dtype=np.int32)  # Padding sees only itself.
     owner, in_step = np.full(size, slots, np.int32), np.zeros(size, bool)
     first, sizes = np.zeros(slots, np.int32), np.ones(slots, np.int32)
-    tips = {tree.root: -1}  # The last token at or above each node.
+    tips: dict[_Node | None, int] = {}  # The last token at or above each node.
     for node in order:
-        places, tip = node.places, tips[node.parent or tree.root]
+        places, tip = node.places, tips.get(node.parent, -1)
         tokens[places], previous[places] = node.tokens, places - 1
         positions[places] = places - node.start + (positions[tip] + 1 if tip >= 0 else 0)
         previous[places[:1]] = tip if tip >= 0 else node.start
@@ -181,6 +215,7 @@ def make_pack(
 
     wanted = np.argsort(~in_step, kind="stable")
     target_owner = np.where(in_step, owner, slots)[wanted]
+    row_starts = np.arange(size, dtype=np.int32) // length * length
     return Pack(
         tokens,
         positions,
@@ -199,6 +234,7 @@ def make_pack(
             for chain in chains
         ],
         [_slots(chain) for chain in chains],
+        grid and Rectangle(*(x.reshape(grid[:2]) for x in (ends - row_starts, positions))),
     )
 
 

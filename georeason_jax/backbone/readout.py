@@ -1,7 +1,8 @@
 """Applies readouts to token states, whether an engine gave them or the caller did."""
 
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from georeason_jax.backbone.layout import Encoded
 from georeason_jax.backbone.packing import make_pack
 from georeason_jax.core.data import TOKENS
 from georeason_jax.core.errors import InputError
-from georeason_jax.readouts import Readout, TokenStates, pool
+from georeason_jax.readouts import Readout, Targets, TokenStates, pool
 
 __all__ = ["Columns", "as_matrix", "as_numpy", "pool", "read_token_states", "trace_rows"]
 
@@ -23,7 +24,20 @@ def trace_rows(
     return {each.key: values[each.key][slots[each.branch]] for each in readouts}
 
 
-def read_token_states(hidden: Any, spans: Any, readouts: Sequence[Readout]) -> Columns:
+class Predictions(NamedTuple):
+    """What a model expected of some tokens. It serves as the `OutputHead` for numbers."""
+
+    tokens: np.ndarray  # (tokens,)
+    numbers: np.ndarray  # (ids,)
+    number_logits: np.ndarray  # (tokens, ids): of the token after each
+
+    def logits(self, ids: np.ndarray, targets: Targets) -> np.ndarray:
+        return self.number_logits[np.minimum(targets.source, len(self.tokens) - 1)]
+
+
+def read_token_states(
+    hidden: Any, spans: Any, readouts: Sequence[Readout], predictions: Predictions | None = None
+) -> Columns:
     """Columns from one block's `(tokens, width)` states and each step's `[start, stop)` in them.
 
     The tokens before the first step stand for the prompt.
@@ -36,12 +50,14 @@ def read_token_states(hidden: Any, spans: Any, readouts: Sequence[Readout]) -> C
     spans = np.vstack([[0, edges[0]], spans]).astype(np.int32)
     if (spans[1:, 0] == spans[1:, 1]).any():
         raise InputError("a step's span is empty; give each step at least one token")
-    trace = Encoded(np.zeros(spans[-1, 1], np.int32), spans)
+    trace = Encoded(predictions.tokens if predictions else np.zeros(spans[-1, 1], np.int32), spans)
     pack = make_pack([trace])
     padded = np.pad(
         hidden[: len(trace.tokens)], [(0, len(pack.tokens) - len(trace.tokens)), (0, 0)]
     )
     states = TokenStates({each.block: padded for each in readouts}, pack.slots, pack.targets)
+    if predictions:
+        states = replace(states, head=predictions, numbers=predictions.numbers)
     values = {each.key: np.asarray(each(states)) for each in readouts}
     return trace_rows(readouts, values, pack.trace_slots[0]) | {TOKENS: trace.counts}
 

@@ -1,11 +1,15 @@
 """Reads a growing text, keeping each block's keys and values so that nothing is read twice."""
 
+import copy
+import threading
 from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 
-from georeason_jax.backbone.attention import plan_tiles
+from georeason_jax.backbone.attention import Tiles, plan_tiles
 from georeason_jax.backbone.decoder import Cache, attention_type
 from georeason_jax.backbone.engine import Needs
 from georeason_jax.backbone.layout import Encoded
@@ -17,6 +21,25 @@ from georeason_jax.core.errors import InputError
 from georeason_jax.core.shapes import power_of_two
 from georeason_jax.readouts import Readout, Slots, Targets
 from georeason_jax.readouts.pooling import Last
+
+
+@dataclass
+class _Arena:
+    """Keys and values that several readers share. Each sees only the places on its own path."""
+
+    caches: list[Cache]
+    used: int = 0
+    writer: object = None  # The reader that may overwrite the places from `own` on.
+    own: int = 0
+    lock: Any = field(default_factory=threading.Lock)
+
+    def grow(self, size: int) -> int:
+        """Makes room for this many places, and returns the capacity."""
+        capacity = max(len(self.caches[0].key), power_of_two(size, 512))
+        if growth := capacity - len(self.caches[0].key):
+            padding = [(0, growth), (0, 0), (0, 0)]
+            self.caches = [Cache(*(jnp.pad(x, padding) for x in cache)) for cache in self.caches]
+        return capacity
 
 
 class Reader:
@@ -31,10 +54,17 @@ class Reader:
             raise InputError("streaming needs the JAX decoder")
         self._engine, self._needs = backbone.jax_engine, Needs.of(self._readouts)
         self._weights = self._engine.weights[0]
-        self._tokens = np.empty(0, np.int32)
+        self._tokens, self._places = np.empty((2, 0), np.int32)
         shape = (0, self._engine.architecture.key_heads, self._engine.architecture.head_size)
         empty = jnp.zeros(shape, attention_type(self._weights.block(0)))
-        self._caches = [self._weights.place(Cache(empty, empty))] * self._engine.depth(self._needs)
+        depth = self._engine.depth(self._needs)
+        self._arena = _Arena([self._weights.place(Cache(empty, empty))] * depth)
+
+    def fork(self) -> "Reader":
+        """A reader of the same text that goes its own way. No key or value is copied."""
+        with self._arena.lock:
+            self._arena.writer = None
+            return copy.copy(self)
 
     def read(self, tokens: np.ndarray, first: int) -> Columns:
         """`(1, width)` rows for the step `tokens[first:]`. Earlier tokens that match are cached."""
@@ -45,20 +75,30 @@ class Reader:
         branches = self._backbone.branches(self._readouts)
         pack = make_pack([Encoded(tokens, spans)], branches)
         size = power_of_two(len(tokens) + sum(map(len, branches.values())) - start, 16)
-        capacity = max(len(self._caches[0].key), power_of_two(start + size, 512))
-        if growth := capacity - len(self._caches[0].key):
-            padding = [(0, growth), (0, 0), (0, 0)]
-            self._caches = [Cache(*(jnp.pad(x, padding) for x in cache)) for cache in self._caches]
-
-        ends = np.maximum(_part(pack.ends, 0, capacity), np.arange(1, capacity + 1, dtype=np.int32))
-        tiles = plan_tiles(ends, _part(pack.positions, 0, capacity), size, start)
-        states = self._engine.forward(
-            self._weights, self._needs, _window(pack, start, size), tiles, caches=self._caches
-        )
+        with self._arena.lock:
+            tiles = self._claim(pack, start, size)
+            states = self._engine.forward(
+                self._weights, self._needs, _window(pack, start, size), tiles, self._arena.caches
+            )
         self._tokens = tokens
         values = {k: np.asarray(v) for k, v in self._backbone.apply(self._readouts, states).items()}
         last = {branch: slots[-1:] for branch, slots in pack.trace_slots[0].items()}
         return trace_rows(self._readouts, values, last)
+
+    def _claim(self, pack: Pack, start: int, size: int) -> Tiles:
+        """Finds `size` places for the pack's tokens from `start`, and what they can see."""
+        arena, kept = self._arena, self._places[:start]
+        if arena.writer is not self:
+            arena.writer, arena.own = self, arena.used
+        at = max(arena.own, int(kept[-1]) + 1 if start else 0)
+        capacity, new = arena.grow(at + size), np.arange(at, at + size, dtype=np.int32)
+        ends, positions = np.zeros((2, capacity), np.int32)
+        ends[kept], positions[kept] = capacity, np.arange(start)
+        ends[new] = np.maximum(_part(pack.ends, start, size) - start + at, new + 1)
+        positions[new] = _part(pack.positions, start, size)
+        self._places = np.concatenate([kept, new[: len(pack.paths[0]) - start]])
+        arena.used = int(self._places[-1]) + 1
+        return plan_tiles(ends, positions, size, at)
 
 
 def _part(values: object, start: int, size: int, fill: int = 0) -> np.ndarray:

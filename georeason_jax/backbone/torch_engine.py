@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import os
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ from georeason_jax.backbone.engine import Needs
 from georeason_jax.backbone.logits import LOGIT_ROWS, likelihood_and_entropy
 from georeason_jax.backbone.packing import Pack
 from georeason_jax.backbone.rope import yarn_gain
+from georeason_jax.core.cluster import own_gpus
 from georeason_jax.core.errors import InputError
 from georeason_jax.readouts import Targets, TokenStates
 
@@ -51,6 +53,17 @@ def _load(folder: Path, config: Any, dtype: Any, remote_code: bool, random: bool
     return model, set(report["missing_keys"])
 
 
+def find_blocks(model: Any) -> Any:
+    """The list of a model's transformer blocks."""
+    count = model.config.get_text_config().num_hidden_layers
+    lists = (each for each in model.modules() if isinstance(each, torch.nn.ModuleList))
+    if not (stacks := [each for each in lists if len(each) == count]):
+        raise InputError(
+            f"cannot find the blocks of {model.name_or_path}; train on exported states"
+        )
+    return max(stacks, key=lambda stack: sum(p.numel() for p in stack.parameters()))
+
+
 class TorchEngine:
     """Reads the residual stream with hooks on the model's blocks."""
 
@@ -63,7 +76,9 @@ class TorchEngine:
     ) -> None:
         if precision not in ("float32", "bfloat16"):
             raise InputError(f"{precision} needs the JAX decoder; use float32 or bfloat16")
-        self.device = "cuda" if torch.cuda.is_available() else "cpu"
+        self.device = "cpu"
+        if gpus := torch.cuda.device_count():  # Processes on one host must not share the first.
+            self.device = f"cuda:{(own_gpus(os.environ) or [jax.process_index()])[0] % gpus}"
         model, missing = _load(folder, config, getattr(torch, precision), remote_code, random)
         self.model, self._folder = model.to(self.device), folder
         head = model.get_output_embeddings()
@@ -71,15 +86,7 @@ class TorchEngine:
         if lost := sorted(name for name in missing if not name.startswith(in_head)):
             raise InputError(f"{folder} has no tensor {lost[0]!r}, which its config calls for")
         self._has_head = not missing
-        stacks = [
-            module
-            for module in model.modules()
-            if isinstance(module, torch.nn.ModuleList)
-            and len(module) == config.get_text_config().num_hidden_layers
-        ]
-        if not stacks:
-            raise InputError(f"cannot find the blocks of {folder}; train on exported states")
-        self._blocks = max(stacks, key=lambda stack: sum(p.numel() for p in stack.parameters()))
+        self._blocks = find_blocks(model)
 
     def run(self, pack: Pack, needs: Needs) -> TokenStates:
         if needs.logits and not self._has_head:

@@ -19,6 +19,7 @@ _SUMMARIES = {
     "train": "Train and evaluate the detectors, beside their controls.",
     "eval": "Evaluate a run again, or on new data.",
     "calibrate": "Refit a detector's probabilities and threshold on your labelled traces.",
+    "outcomes": "Teach a detector whether answers end up right, from marked answers.",
     "adapt": "Move a detector to another model, using unlabelled traces.",
     "reproduce": "Run the paper's experiments.",
     "official": "Evaluate by ProcessBench's official protocol.",

@@ -28,13 +28,14 @@ _KEPT = "keep_columns"  # Only `score` has output to copy them into.
 
 
 def _start() -> None:
-    from georeason_jax.core.runtime import join_cluster, use_compile_cache
+    from georeason_jax.core.cluster import join_cluster
+    from georeason_jax.core.runtime import use_compile_cache
 
     join_cluster()
     use_compile_cache()
 
 
-def _run_settings(parser: Parser, out: str, skip: tuple[str, ...] = ()) -> tuple[RunSettings, Any]:
+def run_settings(parser: Parser, out: str, skip: tuple[str, ...] = ()) -> tuple[RunSettings, Any]:
     parser.add_config()
     parser.add("--out", type=Path, default=Path(out), help="The folder for the results.")
     parser.add_groups(
@@ -71,11 +72,12 @@ def _load_detector(parsed: Any) -> Any:
 
 
 def _show(report: dict[str, Any] | None) -> None:
-    from georeason_jax.report.tables import metrics_table
+    from georeason_jax.report.tables import run_tables
     from georeason_jax.report.terminal import print_table
 
     if report is not None:
-        print_table(metrics_table(report))
+        for table in run_tables(report):
+            print_table(table)
         logger.info("Results are in %s", report["folder"])
 
 
@@ -158,7 +160,7 @@ def run_serve(parser: Parser) -> None:
 
 
 def run_extract(parser: Parser) -> None:
-    settings, parsed = _run_settings(parser, "runs/states")
+    settings, parsed = run_settings(parser, "runs/states")
     from georeason_jax.experiments.run import extract_to
 
     states = extract_to(settings, parsed.out)
@@ -168,7 +170,7 @@ def run_extract(parser: Parser) -> None:
 
 
 def run_train(parser: Parser) -> None:
-    settings, parsed = _run_settings(parser, "runs/default")
+    settings, parsed = run_settings(parser, "runs/default")
     from georeason_jax.experiments.run import train
 
     _show(train(settings, parsed.out))
@@ -213,6 +215,16 @@ def run_calibrate(parser: Parser) -> None:
     )
 
 
+def run_outcomes(parser: Parser) -> None:
+    trained, settings, parsed = _tuning(parser)
+    from georeason_jax.experiments.answers import learn_outcomes
+    from georeason_jax.report.terminal import print_table
+
+    for table in learn_outcomes(trained, settings, parsed.out):
+        print_table(table)
+    logger.info("Saved %s.", parsed.out)
+
+
 def run_adapt(parser: Parser) -> None:
     parser.add("--model", required=True, help="The new model: a hub id or a folder.")
     trained, settings, parsed = _tuning(parser)
@@ -238,12 +250,12 @@ def run_reproduce(parser: Parser) -> None:
     logger.info("The report is %s", parsed.out / "report.html")
 
 
-_FIXED = ("folds", "false_alarm_rate", "states")
+_FIXED = ("folds", "false_alarm_rate", "states", "distil_from", "label_share")
 
 
 def run_official(parser: Parser) -> None:
     parser.add("--test", nargs="+", required=True, help="The four subsets of ProcessBench.")
-    settings, parsed = _run_settings(parser, "runs/official", (*_FIXED, "detectors"))
+    settings, parsed = run_settings(parser, "runs/official", (*_FIXED, "detectors"))
     from georeason_jax.experiments.official import official
     from georeason_jax.report.tables import official_table
     from georeason_jax.report.terminal import print_table
@@ -252,7 +264,7 @@ def run_official(parser: Parser) -> None:
 
 
 def run_bundle(parser: Parser) -> None:
-    settings, parsed = _run_settings(parser, "runs/bundle", _FIXED)
+    settings, parsed = run_settings(parser, "runs/bundle", _FIXED)
     from georeason_jax.experiments.bundle import bundle
 
     print(bundle(settings, parsed.out))

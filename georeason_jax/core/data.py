@@ -1,6 +1,6 @@
 """Step states as detectors see them: a few numbers a trace, and columns read on demand."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
@@ -10,6 +10,8 @@ from georeason_jax.core.trace import Label
 
 # Columns that need no model: token counts, of width 1, and hashed word counts.
 TOKENS, WORDS = "tokens", "words"
+# Columns that a detector made: a summary of its step risks, and its targets for a student.
+RISKS, TARGETS = "risks", "teacher"
 
 
 @dataclass(frozen=True)
@@ -90,6 +92,15 @@ class StepData:
     def steps(self, name: str, row: int) -> np.ndarray:
         """`read`, without the prompt's row."""
         return self.read(name, row)[1:]
+
+    def matrix(self, name: str) -> np.ndarray:
+        """`(all steps, width)`: every trace's steps, end to end."""
+        return np.concatenate([self.steps(name, row) for row in self.rows.tolist()], dtype="f")
+
+    def parts(self, steps: int = 1000) -> Iterator["StepData"]:
+        """Runs of traces with about this many steps, whose matrices are small enough to copy."""
+        part = (np.cumsum(self.lengths) - 1) // steps
+        return map(self.take, np.split(np.arange(len(self)), np.flatnonzero(np.diff(part)) + 1))
 
 
 _PER_TRACE = [each.name for each in fields(StepData)][1:]

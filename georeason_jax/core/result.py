@@ -38,8 +38,8 @@ class Result:
         first_error: Index of the likely first error, from 0; None if the trace is not flagged.
         p_error: The probability of any error.
         unfamiliar: Whether the trace is unlike the detector's training data.
-        p_answer_correct: For choosing among answers: the probability of no error, or 0 for a
-            reply that gives no answer.
+        p_answer_correct: The probability that it ends with the right answer. Without a head that
+            was trained on outcomes, that of no error. It is 0 for a reply that gives no answer.
     """
 
     id: str
@@ -57,6 +57,11 @@ class Result:
         if self.first_error is None:
             return f"{chance}: no step is flagged."
         return f"{chance}: first flagged at step {self.first_error + 1}."
+
+    @property
+    def outlook(self) -> str:
+        """The same for the other question."""
+        return f"{percent(self.p_answer_correct)} chance that the final answer is right."
 
     def to_dict(self) -> dict[str, Any]:
         """The line that `georeason score --json` prints."""
@@ -79,7 +84,7 @@ class Result:
             f"{percent(step.p_first_error):>4}  {printable(' '.join(step.text.split()))}"
             for index, step in enumerate(self.steps)
         ]
-        return "\n".join([self.verdict, *[UNFAMILIAR] * self.unfamiliar, *lines])
+        return "\n".join([self.verdict, self.outlook, *[UNFAMILIAR] * self.unfamiliar, *lines])
 
     def _repr_html_(self) -> str:
         rows = "".join(
@@ -91,7 +96,8 @@ class Result:
         )
         note = f"<p><em>{UNFAMILIAR}</em></p>" * self.unfamiliar
         head = "<tr><th>step</th><th>first error here</th><th></th></tr>"
-        return f"<p><b>{escape(self.verdict)}</b></p>{note}<table>{head}{rows}</table>"
+        summary = f"<p><b>{escape(self.verdict)}</b> {escape(self.outlook)}</p>"
+        return f"{summary}{note}<table>{head}{rows}</table>"
 
 
 def percent(probability: float) -> str:

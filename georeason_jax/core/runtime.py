@@ -1,19 +1,20 @@
-"""Where programs run: devices, processes and the compile cache."""
+"""Where programs run: devices, threads and the compile cache."""
 
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
-from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from georeason_jax.core.errors import InputError
 
 T = TypeVar("T")
+_THREADS = 6
 _users: set[int] = set()  # The processes that have started JAX here: this one, or its parent.
 
 
@@ -40,66 +41,30 @@ def use_compile_cache() -> None:
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.0)
 
 
-def join_cluster() -> None:
-    """Joins the other processes of a Slurm step or a TPU pod, or those named by the environment."""
-    variables = os.environ
-    if "JAX_NUM_PROCESSES" in variables:
-        jax.distributed.initialize(
-            variables.get("JAX_COORDINATOR_ADDRESS"),
-            int(variables["JAX_NUM_PROCESSES"]),
-            int(variables["JAX_PROCESS_ID"]),
-        )
-    elif int(variables.get("SLURM_STEP_NUM_TASKS", 1)) > 1 or "," in variables.get(
-        "TPU_WORKER_HOSTNAMES", ""
-    ):
-        jax.distributed.initialize()
+def placed(tree: T, split: bool = False) -> T:
+    """On each of this process's devices, or with its first axis split over them."""
+    if jax.local_device_count() == 1:  # A jitted call copies host arrays faster than this would.
+        return tree if split else jax.device_put(tree)
+    mesh = Mesh(np.array(jax.local_devices()), ("data",))
+    return jax.device_put(tree, NamedSharding(mesh, PartitionSpec(*["data"] * split)))
 
 
-def my_share(jobs: Sequence[T]) -> Sequence[T]:
-    """The jobs that fall to this process."""
-    return jobs[jax.process_index() :: jax.process_count()]
+def one_behind(results: Iterable[T]) -> Iterator[T]:
+    """Copies each result to the host only once the next has been asked of the device."""
+    waiting: deque[T] = deque()
+    for result in results:
+        waiting.append(result)
+        if len(waiting) > 1:
+            yield jax.device_get(waiting.popleft())
+    yield from jax.device_get(list(waiting))
 
 
-@dataclass(frozen=True)
-class ProcessGroup:
-    """This process and its neighbours, `size` in all, which do their work as one."""
+def side_by_side(function: Callable[[Any], T], jobs: Iterable[Any], small: bool = True) -> list[T]:
+    """Runs small jobs in threads, so that one compiles or computes while another prepares.
 
-    size: int = 1
-
-    @property
-    def members(self) -> range:
-        """Their process indices."""
-        first = jax.process_index() // self.size * self.size
-        return range(first, first + self.size)
-
-    @property
-    def leads(self) -> bool:
-        """Whether this process writes the group's results."""
-        return jax.process_index() == self.members[0]
-
-    def takes(self, job: int) -> bool:
-        """Whether the job with this number falls to this group."""
-        return job % (jax.process_count() // self.size) == jax.process_index() // self.size
-
-    def agreed(self, value: np.ndarray) -> np.ndarray:
-        """One value for the whole group, where each process may have seen other files.
-
-        Every process of the job must call this.
-        """
-        return np.asarray(multihost_utils.broadcast_one_to_all(value)) if self.size > 1 else value
-
-
-def data_sharding() -> NamedSharding:
-    """Splits an array's first axis over this process's devices."""
-    return NamedSharding(Mesh(np.array(jax.local_devices()), ("data",)), PartitionSpec("data"))
-
-
-def replicated() -> NamedSharding:
-    """Copies an array to each of this process's devices."""
-    return NamedSharding(data_sharding().mesh, PartitionSpec())
-
-
-def wait_for_all(name: str) -> None:
-    """Returns once every process of the job has called it."""
-    if jax.process_count() > 1:
-        multihost_utils.sync_global_devices(name)
+    Large jobs need the memory, and programs that span devices must start in one order.
+    """
+    if not small or jax.local_device_count() > 1:
+        return list(map(function, jobs))
+    with ThreadPoolExecutor(min(_THREADS, os.cpu_count() or 1)) as pool:
+        return list(pool.map(function, jobs))

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 T = TypeVar("T")
-_IN_MEMORY = 1 << 20
+_BLOCK, _BLOCKS_IN_MEMORY = 1 << 20, 64
 _BATCH = 16  # Items that are in memory at once, each of which may be a long text.
 
 
@@ -64,12 +64,12 @@ class Selection(Sequence[T]):
 
 def scratch_array(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     """Zeros. A large array is mapped from a nameless file, so that the system can page it out."""
-    blocks = -(-math.prod(shape) * np.dtype(dtype).itemsize // _IN_MEMORY)
-    if blocks <= 4:
+    blocks = -(-math.prod(shape) * np.dtype(dtype).itemsize // _BLOCK)
+    if blocks <= _BLOCKS_IN_MEMORY:
         return np.zeros(shape, dtype)
     with TemporaryFile() as file:
         # Written out, since a sparse file would meet a full disk with a crash and no message.
-        file.writelines([bytes(_IN_MEMORY)] * blocks)
+        file.writelines([bytes(_BLOCK)] * blocks)
         file.flush()
         return np.asarray(np.memmap(file, dtype, "r+", shape=shape))
 

@@ -120,7 +120,7 @@ class Trace:
     def text_and_spans(self) -> tuple[str, list[tuple[int, int]]]:
         """The answer as the model reads it, and each step's character range in it."""
         text = SEPARATOR.join(self.steps) if self.response is None else self.response
-        bare = _NOT_A_STEP.sub(lambda match: " " * len(match[0]), text)
+        bare = _NOT_A_STEP.sub(lambda match: " " * len(match[0]), self.response or "")
         spans, cursor = [], 0
         for number, step in enumerate(self.steps, 1):
             start = text.find(step, cursor)

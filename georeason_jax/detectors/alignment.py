@@ -4,13 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-import jax
 import numpy as np
 
-from georeason_jax.core.batches import batches, plan_batches
 from georeason_jax.core.data import StepData
 from georeason_jax.core.errors import InputError
-from georeason_jax.detectors.base import Part
+from georeason_jax.detectors.base import Part, add_rows
 from georeason_jax.geometry import Moments
 
 _RIDGES = (1e-3, 1e-2, 3e-2, 1e-1, 3e-1, 1.0)
@@ -41,20 +39,10 @@ class Alignment(Part):
 
 
 def _joint_moments(new: StepData, old: StepData, new_name: str, old_name: str) -> Moments:
-    moments, groups = (
-        Moments.init(new.width(new_name) + old.width(old_name)),
-        plan_batches(new, 2048),
-    )
-    pairs = batches(new, [new_name], groups, 2048), batches(old, [old_name], groups, 2048)
-    for ours, theirs in zip(*pairs, strict=True):
-        moments = _add(moments, ours.steps[new_name], theirs.steps[old_name], ours.mask)
+    moments = Moments.init(new.width(new_name) + old.width(old_name))
+    for ours, theirs in zip(new.parts(), old.parts(), strict=True):
+        moments = add_rows(moments, np.hstack([ours.matrix(new_name), theirs.matrix(old_name)]))
     return moments
-
-
-@jax.jit
-def _add(moments: Moments, ours: jax.Array, theirs: jax.Array, mask: jax.Array) -> Moments:
-    rows = jax.numpy.concatenate([ours, theirs], axis=-1)
-    return moments.update(rows.reshape(mask.size, -1), mask.ravel())
 
 
 def _ridge_maps(moments: Moments, width: int, ridges: tuple[float, ...]) -> list[np.ndarray]:

@@ -10,11 +10,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from georeason_jax.core.batches import Batch, batches, plan_batches
+from georeason_jax.core.batches import STEPS_PER_BATCH, Batch, make_batch, plan_batches
 from georeason_jax.core.data import StepData
-from georeason_jax.core.runtime import replicated
-from georeason_jax.core.spool import scratch_array
+from georeason_jax.core.runtime import one_behind, placed
+from georeason_jax.core.spool import scratch_array, slices
 from georeason_jax.core.trace import Label
+from georeason_jax.geometry import Moments
+from georeason_jax.geometry.passes import CHUNK_ROWS, padded_rows
 from georeason_jax.metrics import Scores, auroc, step_labels
 from georeason_jax.metrics.scores import starts
 
@@ -76,6 +78,11 @@ def correct_steps(trace: Batch) -> jax.Array:
     return labelled_steps(trace) & ~wrong_steps(trace)
 
 
+def at_risk(data: StepData) -> np.ndarray:
+    """`(traces,)`: how many steps each has, up to and including its first error."""
+    return np.where(data.labels >= 0, data.labels + 1, data.lengths)
+
+
 def crossing_scores(values: np.ndarray, data: StepData) -> Scores:
     """Scores for the first-crossing rule (Eq. 11)."""
     return Scores(values, values, data.lengths)
@@ -97,24 +104,6 @@ def _per_trace(function: Any, model: Any, params: Any, batch: Batch) -> Any:
     return jax.vmap(partial(function, model, params))(batch)
 
 
-def each_trace(
-    function: Callable[[Model, Params, Batch], jax.Array],
-    model: Model,
-    params: Params,
-    data: StepData,
-    columns: Sequence[str],
-) -> Iterator[tuple[int, np.ndarray]]:
-    """Yields each trace's index and `function(model, params, trace)`, in no fixed order.
-
-    Equal models share a compiled program, which a bound method would not.
-    """
-    params, groups = jax.device_put(params, replicated()), plan_batches(data)
-    for members, batch in zip(groups, batches(data, columns, groups), strict=True):
-        values = np.asarray(_per_trace(function, model, params, batch))
-        for index, trace in zip(members.tolist(), values, strict=False):
-            yield index, trace[: data.lengths[index]]
-
-
 def apply(
     function: Callable[[Model, Params, Batch], jax.Array],
     model: Model,
@@ -122,13 +111,42 @@ def apply(
     data: StepData,
     columns: Sequence[str],
 ) -> np.ndarray:
-    """`each_trace` as one array `(all steps, ...)`."""
-    first, result = starts(data.lengths).tolist(), np.empty(0)
-    for index, values in each_trace(function, model, params, data, columns):
+    """`function(model, params, trace)` on every trace, as one array `(all steps, ...)`.
+
+    Equal models share a compiled program, which a bound method would not.
+    """
+    params, groups = placed(params), plan_batches(data)
+    batches = (placed(make_batch(data, each, columns), split=True) for each in groups)
+    outputs = one_behind(_per_trace(function, model, params, batch) for batch in batches)
+    first, result = starts(data.lengths), np.empty(0)
+    for (indices, length), values in zip(groups, map(np.asarray, outputs), strict=True):
         if not len(result):
-            result = scratch_array((int(data.lengths.sum()), *values.shape[1:]), values.dtype)
-        result[first[index] : first[index] + len(values)] = values
+            result = scratch_array((int(data.lengths.sum()), *values.shape[2:]), values.dtype)
+        trace, step = np.nonzero(np.arange(length) < data.lengths[indices, None])
+        result[first[indices][trace] + step] = values[trace, step]
     return result
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def _on_rows(function: Any, model: Any, params: Any, rows: jax.Array) -> Any:
+    return function(model, params, rows)
+
+
+def apply_to_rows(
+    function: Callable[[Model, Params, jax.Array], jax.Array],
+    model: Model,
+    params: Params,
+    matrices: Iterable[np.ndarray],
+) -> np.ndarray:
+    """`apply` for a function that treats each row alone, which needs only one shape."""
+    params, counts, height = jax.device_put(params), [], STEPS_PER_BATCH
+
+    def outputs() -> Iterator[jax.Array]:
+        for rows in (matrix[part] for matrix in matrices for part in slices(len(matrix), height)):
+            counts.append(len(rows))
+            yield _on_rows(function, model, params, padded_rows(rows, height))
+
+    return np.concatenate([each[: counts[i]] for i, each in enumerate(one_behind(outputs()))])
 
 
 def with_column(data: StepData, name: str, values: np.ndarray) -> StepData:
@@ -148,12 +166,12 @@ def with_column(data: StepData, name: str, values: np.ndarray) -> StepData:
 
 def fit_scaler(chunks: Iterable[np.ndarray]) -> Scaler:
     """The mean and standard deviation of `(rows, width)` chunks. Constant columns keep scale 1."""
-    count, total, squares, anchor = 0, 0.0, 0.0, None
+    count, total, squares, anchor = 0, np.zeros(1), np.zeros(1), None
     for chunk in chunks:
-        anchor = chunk[0].astype(np.float64) if anchor is None else anchor
-        shifted = chunk - anchor
-        count += len(chunk)
-        total, squares = total + shifted.sum(axis=0), squares + np.square(shifted).sum(axis=0)
+        anchor = chunk[0].copy() if anchor is None else anchor
+        shifted, count = chunk - anchor, count + len(chunk)
+        total = total + shifted.sum(axis=0)
+        squares = squares + np.einsum("rf,rf->f", shifted, shifted)
     assert anchor is not None
     deviation = np.sqrt(np.maximum(squares / count - np.square(total / count), 0))
     scale = np.where(deviation > 1e-6 * (1e-6 + np.abs(anchor)), deviation, 1)
@@ -161,10 +179,18 @@ def fit_scaler(chunks: Iterable[np.ndarray]) -> Scaler:
 
 
 def column_scaler(data: StepData, name: str) -> Scaler:
-    return fit_scaler(data.steps(name, row) for row in data.rows.tolist())
+    return fit_scaler(part.matrix(name) for part in data.parts())
 
 
 def standardise(scaler: Scaler, x: Any) -> Any:
     """Z-scores `(rows, width)`."""
     chex.assert_shape(x, (None, len(scaler["mean"])))
     return (x - scaler["mean"][None]) / scaler["scale"][None]
+
+
+def add_rows(moments: Moments, rows: np.ndarray, weights: np.ndarray | None = None) -> Moments:
+    """`Moments.update` in pieces of one shape."""
+    weights = np.ones(len(rows)) if weights is None else weights
+    for part in slices(len(rows), CHUNK_ROWS):
+        moments = moments.update(padded_rows(rows[part]), padded_rows(weights[part]))
+    return moments

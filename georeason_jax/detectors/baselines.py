@@ -8,22 +8,20 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from georeason_jax.core.batches import Batch
 from georeason_jax.core.data import StepData
 from georeason_jax.detectors.base import (
     Part,
     Scaler,
     Split,
-    apply,
+    apply_to_rows,
     column_scaler,
     crossing_scores,
-    each_trace,
     probabilities,
     standardise,
     step_auroc,
 )
-from georeason_jax.metrics import Scores, evaluate
-from georeason_jax.training.logistic import Coefficients, Group, NoisyOr, fit_logistic
+from georeason_jax.metrics import Scores, evaluate, step_labels
+from georeason_jax.training.logistic import Coefficients, NoisyOr, Rows, fit_logistic
 
 _PROBE_VARIANCES = np.array([0.1, 0.5, 2.5, 12.5])
 
@@ -42,8 +40,7 @@ class Signal(Part):
         return [self.column]
 
     def scores(self, data: StepData) -> Scores:
-        values = [data.steps(self.column, row)[:, self.index] for row in data.rows.tolist()]
-        return crossing_scores(self.sign * np.concatenate(values), data)
+        return crossing_scores(self.sign * data.matrix(self.column)[:, self.index], data)
 
 
 def fit_signal(split: Split, candidates: Sequence[str], index: int = 0) -> Signal:
@@ -67,17 +64,17 @@ class ProbeArrays(TypedDict, total=False):
     params: Coefficients
 
 
-def _features(column: str, arrays: ProbeArrays, trace: Batch) -> jax.Array:
+def _features(column: str, arrays: ProbeArrays, data: StepData) -> np.ndarray:
+    x = data.matrix(column)
     if "scaler" in arrays:
-        return standardise(arrays["scaler"], trace.steps[column])
+        return standardise(arrays["scaler"], x)
     # TF-IDF, scaled to the length of a z-scored state so that the same priors suit it.
-    x = jnp.log1p(trace.steps[column]) * arrays["idf"][None]
-    return x * jax.lax.rsqrt(jnp.square(x).mean(axis=1, keepdims=True) + 1e-12)
+    x = np.log1p(x, out=x) * arrays["idf"]
+    return x / np.sqrt(np.einsum("rf,rf->r", x, x) / x.shape[1] + 1e-12)[:, None]
 
 
-def _logits(column: str, arrays: ProbeArrays, trace: Batch) -> jax.Array:
-    x = _features(column, arrays, trace)
-    return jnp.asarray(NoisyOr(x.shape[1:]).apply({"params": arrays["params"]}, x))
+def _logits(_: None, params: Coefficients, x: jax.Array) -> jax.Array:
+    return jnp.asarray(NoisyOr(x.shape[1:]).apply({"params": params}, x))
 
 
 @dataclass(frozen=True)
@@ -93,13 +90,14 @@ class Probe(Part):
         return [self.column]
 
     def scores(self, data: StepData) -> Scores:
-        logits = apply(_logits, self.column, self.arrays, data, self.columns)
+        rows = (_features(self.column, self.arrays, part) for part in data.parts())
+        logits = apply_to_rows(_logits, None, self.arrays["params"], rows)
         return crossing_scores(probabilities(logits), data)
 
 
 def word_weights(train: StepData, column: str) -> ProbeArrays:
     """Inverse document frequencies, in place of a scaler."""
-    uses = sum((train.steps(column, row) > 0).sum(axis=0) for row in train.rows.tolist())
+    uses = sum((part.matrix(column) > 0).sum(axis=0) for part in train.parts())
     return {"idf": np.float32(1 + np.log((1 + train.lengths.sum()) / (1 + uses)))}
 
 
@@ -109,13 +107,13 @@ def _state_weights(train: StepData, column: str) -> ProbeArrays:
 
 def _probes(train: StepData, column: str, arrays: ProbeArrays) -> list[Probe]:
     """One for each penalty."""
-    first, width = np.where(train.labels >= 0, train.labels, train.lengths), train.width(column)
-    groups = (
-        Group(index, features, np.arange(len(features)) >= first[index])
-        for index, features in each_trace(_features, column, arrays, train, [column])
+    width = train.width(column)
+    rows = (
+        Rows(_features(column, arrays, part), step_labels(part.lengths, part.labels))
+        for part in train.parts()
     )
     variances = np.outer(_PROBE_VARIANCES / width, np.ones(width))
-    found = fit_logistic(NoisyOr((width,)), groups, train.lengths, variances)
+    found = fit_logistic(NoisyOr((width,)), rows, train.lengths, variances)
     return [Probe(column, arrays | {"params": found.take(fit)}) for fit in range(len(variances))]
 
 

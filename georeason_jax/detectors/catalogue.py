@@ -13,9 +13,16 @@ from georeason_jax.detectors.classifier import of_the_model
 from georeason_jax.detectors.controls import SUBSTITUTES, ControlTeacher
 from georeason_jax.detectors.designs import blocks_at, designs
 from georeason_jax.detectors.evidence import Causes, Evidence, Shape, mapped
-from georeason_jax.detectors.recipes import Candidates, Fitter, HazardRecipe, Recipe
+from georeason_jax.detectors.recipes import (
+    Candidates,
+    FirstErrorRecipe,
+    Fitter,
+    HazardRecipe,
+    Recipe,
+)
 from georeason_jax.detectors.student import fit_student, with_teacher_targets
 from georeason_jax.detectors.teacher import Teacher, fit_teacher, fit_transport
+from georeason_jax.detectors.teaching import cumulative
 from georeason_jax.readouts import Attention, Likelihood, Readout, readout
 
 
@@ -53,6 +60,11 @@ def _student(fitter: Fitter, columns: list[str]) -> Head:
     return fit_student(taught, columns[0], fitter.settings.student, fitter.seed, fitter.folder)
 
 
+def _distilled_student(fitter: Fitter, columns: list[str]) -> Head:
+    split = fitter.split._replace(train=cumulative(fitter.split.train))
+    return fit_student(split, columns[0], fitter.settings.student, fitter.seed, fitter.folder)
+
+
 def _signal(candidates: Candidates, kind: type[Readout], name: str) -> Recipe:
     return Recipe(candidates, lambda f, names: fit_signal(f.split, names, kind.fields.index(name)))
 
@@ -70,9 +82,15 @@ DETECTORS: dict[str, Recipe] = {
     ),
     "teacher_on_prefix": Recipe(_paper_column, partial(_teacher, prefix=True)),
     "student": Recipe(_paper_column, _student, scores=1, taught_by="teacher"),
-    "hazard": HazardRecipe(designs, scores=0),
-    "hazard_causal": HazardRecipe(designs, scores=2, causal=True),
-    "hazard_on_random": HazardRecipe(_on_random, control=True, runs="asked"),
+    "student_distilled": Recipe(
+        _paper_column, _distilled_student, scores=5, runs="asked", distils="must"
+    ),
+    "student_first_error": FirstErrorRecipe(
+        partial(_at_each_block, None), scores=4, runs="asked", distils="may"
+    ),
+    "hazard": HazardRecipe(designs, scores=0, distils="may"),
+    "hazard_causal": HazardRecipe(designs, scores=2, causal=True, distils="may"),
+    "hazard_on_random": HazardRecipe(_on_random, control=True, runs="asked", distils="may"),
     "linear_probe": Recipe(
         partial(_at_each_block, None), lambda f, names: fit_probe(f.split, names), scores=3
     ),
@@ -82,20 +100,33 @@ DETECTORS: dict[str, Recipe] = {
     "tfidf": Recipe(
         lambda *_: [WORDS], lambda f, names: fit_probe(f.split, names, word_weights), control=True
     ),
-    "shape_only": HazardRecipe(lambda *_: [((Shape(),),)], control=True, runs="always"),
+    "shape_only": HazardRecipe(
+        lambda *_: [((Shape(),),)], control=True, runs="always", distils="may"
+    ),
 }
 BASELINE = "shape_only"  # What every gain is measured from.
 THEORY = ("transport", "teacher", "student")  # Whose scores the theorems are about.
+DISTILLED = (
+    "student_distilled",
+    "student_first_error",
+    "hazard_causal",
+)  # Unless others are asked.
 
 
-def chosen_detectors(asked: Collection[str] = ()) -> list[str]:
+def chosen_detectors(asked: Collection[str] = (), distilling: bool = False) -> list[str]:
     """Those asked for or the default ones, with their teachers and the controls, in table order."""
     if unknown := set(asked) - set(DETECTORS):
         raise InputError(f"there is no detector {min(unknown)}; choose from {', '.join(DETECTORS)}")
+    able = [
+        n for n, each in DETECTORS.items() if each.distils != ("never" if distilling else "must")
+    ]
+    if unable := set(asked) - set(able):
+        raise InputError(f"{min(unable)} {'cannot take' if distilling else 'needs'} --distil-from")
+    asked = asked or DISTILLED * distilling
     unasked = ("always",) if asked else ("always", "by default")
     names = {*asked, *(name for name, recipe in DETECTORS.items() if recipe.runs in unasked)}
     teachers = {DETECTORS[name].taught_by for name in names}
-    return [name for name in DETECTORS if name in names | teachers]
+    return [name for name in able if name in names | teachers]
 
 
 def scorers() -> list[str]:

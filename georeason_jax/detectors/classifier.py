@@ -3,15 +3,15 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
-from georeason_jax.core.data import TOKENS, WORDS, StepData
+from georeason_jax.core.data import RISKS, TOKENS, WORDS, StepData
 from georeason_jax.detectors.alignment import Alignment
 from georeason_jax.detectors.base import Head, Part
 from georeason_jax.metrics import Scores
 
 
 def of_the_model(columns: Iterable[str]) -> list[str]:
-    """The distinct columns that are readouts, and do not come from the text alone."""
-    return [name for name in dict.fromkeys(columns) if name not in (TOKENS, WORDS)]
+    """The distinct columns that are readouts."""
+    return [name for name in dict.fromkeys(columns) if name not in (TOKENS, WORDS, RISKS)]
 
 
 @dataclass(frozen=True)

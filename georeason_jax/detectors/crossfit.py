@@ -1,26 +1,19 @@
 """Fits a hazard detector, choosing its evidence, prior and calibration by cross-validation."""
 
 from collections.abc import Iterator, Sequence
-from functools import partial
+from dataclasses import replace
 from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
-from georeason_jax.core.batches import Batch, make_batch
 from georeason_jax.core.data import StepData
 from georeason_jax.core.trace import Label
-from georeason_jax.detectors.base import apply, each_trace, fit_scaler, standardise
-from georeason_jax.detectors.evidence import Causes, columns_of
-from georeason_jax.detectors.hazard import (
-    Hazard,
-    HazardArrays,
-    evidence_features,
-    hazard_logits,
-)
+from georeason_jax.detectors.base import at_risk, fit_scaler, probabilities, standardise
+from georeason_jax.detectors.evidence import Causes, features, widths
+from georeason_jax.detectors.hazard import Hazard, HazardArrays, network_of
 from georeason_jax.metrics.calibration import UNCALIBRATED
-from georeason_jax.training.logistic import Coefficients, Group, NoisyOr, fit_logistic
+from georeason_jax.metrics.scores import positions
+from georeason_jax.training.logistic import Rows, fit_logistic
 
 _PRIOR_SCALES = (0.5, 1.5, 4.5)
 _FOLDS = 4
@@ -32,46 +25,36 @@ class HazardFit(NamedTuple):
     loss: float  # Their negative log-likelihood.
 
 
-def _features(causes: Causes, _: None, trace: Batch) -> jax.Array:
-    return jnp.hstack(jax.tree.leaves(evidence_features(causes, trace)))
+def _priors(causes: Causes, data: StepData) -> np.ndarray:
+    """The distinct rows of prior variances to choose from."""
+    evidence, sizes = sum(causes, ()), np.concatenate(widths(causes, data))
+    rows = [[e.prior(n, s) for e, n in zip(evidence, sizes, strict=True)] for s in _PRIOR_SCALES]
+    return np.repeat(np.unique(rows, axis=0), sizes, axis=1)
 
 
-def _logits_of_each_fold(causes: Causes, arrays: HazardArrays, trace: Batch) -> jax.Array:
-    def logits(params: Coefficients) -> jax.Array:
-        return hazard_logits(causes, arrays | {"params": params}, trace)
-
-    return jax.vmap(logits, out_axes=1)(arrays["params"])
-
-
-def _priors(causes: Causes, data: StepData) -> tuple[NoisyOr, np.ndarray]:
-    """The network, and the distinct rows of prior variances to choose from."""
-    batch = make_batch(data, np.arange(1), columns_of(causes), 1)
-    shapes = jax.eval_shape(jax.vmap(partial(evidence_features, causes)), batch)
-    evidence, widths = sum(causes, ()), [part.shape[-1] for part in jax.tree.leaves(shapes)]
-    rows = [[e.prior(n, s) for e, n in zip(evidence, widths, strict=True)] for s in _PRIOR_SCALES]
-    network = NoisyOr(tuple(sum(part.shape[-1] for part in cause) for cause in shapes))
-    return network, np.repeat(np.unique(rows, axis=0), widths, axis=1)
+def _rows_at_risk(causes: Causes, data: StepData, taught: str | None) -> Iterator[Rows]:
+    for part in data.parts():
+        index, label = positions(part.lengths), np.repeat(part.labels, part.lengths)
+        targets = probabilities(part.matrix(taught)[:, 0]) if taught else index == label
+        kept, targets = (
+            (label < 0) | (index <= label),
+            np.where(label == Label.SOMEWHERE, -1, targets),
+        )
+        yield Rows(features(causes, part)[kept], targets[kept])
 
 
-def _cross_fit(causes: Causes, causal: bool, data: StepData, folds: np.ndarray) -> HazardFit:
+def _cross_fit(
+    causes: Causes, causal: bool, data: StepData, folds: np.ndarray, taught: str | None
+) -> HazardFit:
     """The best prior's fit on all the data, before calibration."""
-    at_risk = np.where(data.labels >= 0, data.labels + 1, data.lengths)
-    columns = columns_of(causes)
-
-    def groups() -> Iterator[Group]:
-        for index, features in each_trace(_features, causes, None, data, columns):
-            label, size = data.labels[index], at_risk[index]
-            targets = None if label == Label.SOMEWHERE else np.arange(size) == label
-            yield Group(index, features[:size], targets)
-
-    scaler = fit_scaler(group.features for group in groups())
-    network, priors = _priors(causes, data)
+    scaler = fit_scaler(rows.features for rows in _rows_at_risk(causes, data, taught))
+    priors = _priors(causes, data)
     # Each prior is fitted once without each fold, and once on everything.
     fits = np.arange(len(priors) * (_FOLDS + 1)).reshape(len(priors), -1)
     found = fit_logistic(
-        network,
-        (group._replace(features=standardise(scaler, group.features)) for group in groups()),
-        at_risk,
+        network_of(causes, data),
+        (Rows(standardise(scaler, x), y) for x, y in _rows_at_risk(causes, data, taught)),
+        at_risk(data),
         np.repeat(priors, _FOLDS + 1, axis=0),
         folds,
         np.tile([*range(_FOLDS), -1], len(priors)),
@@ -80,15 +63,21 @@ def _cross_fit(causes: Causes, causal: bool, data: StepData, folds: np.ndarray) 
     losses = found.held_out_loss[fits].sum(axis=1)
     *partial_fits, whole = fits[losses.argmin()]
     arrays = HazardArrays(scaler=scaler, params=found.take(whole), calibration=UNCALIBRATED)
-    tuning, each = data.take(~data.extra), arrays | {"params": found.take(np.array(partial_fits))}
-    logits = apply(_logits_of_each_fold, causes, each, tuning, columns)
-    logits = logits[np.arange(len(logits)), np.repeat(folds[~data.extra], tuning.lengths)]
     hazard = Hazard(causes, causal, arrays, converged=bool(found.converged))
+    tuning, folds = data.take(~data.extra), folds[~data.extra]
+    logits = np.zeros(tuning.lengths.sum(), np.float32)
+    for fold in np.unique(folds):
+        blind = replace(hazard, arrays=arrays | {"params": found.take(partial_fits[fold])})
+        logits[np.repeat(folds == fold, tuning.lengths)] = blind.logits(tuning.take(folds == fold))
     return HazardFit(hazard, logits, losses.min())
 
 
 def fit_hazard(
-    data: StepData, candidates: Sequence[Causes], causal: bool = False, seed: int = 0
+    data: StepData,
+    candidates: Sequence[Causes],
+    causal: bool = False,
+    seed: int = 0,
+    taught: str | None = None,
 ) -> HazardFit:
     """Fits on the steps up to each first error, and on traces marked only right or wrong.
 
@@ -97,7 +86,9 @@ def fit_hazard(
         candidates: The designs to choose from.
         causal: Whether they use nothing from later steps, the trace's length included.
         seed: Of the folds, which are by problem.
+        taught: A column that starts with a teacher's hazard logits, to be the targets.
     """
     problems, problem = np.unique(data.problems, return_inverse=True)
     folds = np.random.default_rng(seed).permutation(len(problems))[problem] % _FOLDS
-    return min((_cross_fit(each, causal, data, folds) for each in candidates), key=lambda f: f.loss)
+    fits = (_cross_fit(each, causal, data, folds, taught) for each in candidates)
+    return min(fits, key=lambda fit: fit.loss)

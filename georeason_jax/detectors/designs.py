@@ -1,8 +1,19 @@
 """The evidence that the hazard detectors weigh, for each layout."""
 
+from georeason_jax.core.data import RISKS
 from georeason_jax.core.settings import DetectorSettings
-from georeason_jax.detectors.evidence import Causes, Fields, Shape, States
-from georeason_jax.readouts import Branch, Doubt, Mean, Numbers, Question, Reaction, Spread
+from georeason_jax.detectors.evidence import Causes, Evidence, Fields, Shape, States
+from georeason_jax.readouts import (
+    Branch,
+    Closing,
+    Doubt,
+    Ending,
+    Mean,
+    Numbers,
+    Question,
+    Reaction,
+    Spread,
+)
 
 _NUMBERS = Numbers().key
 
@@ -32,6 +43,14 @@ def review(blocks: int) -> Causes:
         Fields(_NUMBERS, 0.3, ("greatest_surprise",), log=False),
     )
     return ((*(States(each.key, 0.8) for each in wide), *numbers, Shape(causal=True)),)
+
+
+def ending(layout: str, blocks: int, column: str) -> Causes:
+    """For the final answer: step risks, and the closing question or else the last step."""
+    late, later = (max(1, round(depth * blocks)) for depth in (2 / 3, 5 / 6))
+    asked = [each.key for each in (Closing(late), Closing(later), Ending(late))]
+    wide = (States(key, 0.8) for key in (asked if layout == "review" else [column]))
+    return ((*wide, Evidence(RISKS, 1.0)),)
 
 
 def designs(settings: DetectorSettings, blocks: int) -> list[Causes]:

@@ -3,12 +3,11 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-import jax
-import jax.numpy as jnp
+import numpy as np
 
-from georeason_jax.core.batches import Batch
-from georeason_jax.core.data import TOKENS
+from georeason_jax.core.data import TOKENS, StepData
 from georeason_jax.detectors.base import Part
+from georeason_jax.metrics.scores import positions, running_sum
 from georeason_jax.readouts import readout
 
 
@@ -24,9 +23,9 @@ class Evidence(Part):
     column: str
     variance: float
 
-    def features(self, trace: Batch) -> jax.Array:
-        """`(steps, features)` for one trace."""
-        return trace.steps[self.column]
+    def features(self, data: StepData) -> np.ndarray:
+        """`(all steps, features)` for some traces."""
+        return data.matrix(self.column)
 
     def prior(self, features: int, scale: float) -> float:
         """Each weight's variance. Cross-validation chooses `scale`, for evidence that uses it."""
@@ -58,11 +57,11 @@ class Fields(Evidence):
     names: tuple[str, ...]
     log: bool = True
 
-    def features(self, trace: Batch) -> jax.Array:
+    def features(self, data: StepData) -> np.ndarray:
         places = [readout(self.column).fields.index(name) for name in self.names]
-        values = trace.steps[self.column][:, places]
+        values = data.matrix(self.column)[:, places]
         # A map from another model's column can dip below zero.
-        return jnp.log1p(jnp.maximum(values, 0)) if self.log else values
+        return np.log1p(np.maximum(values, 0)) if self.log else values
 
 
 @dataclass(frozen=True)
@@ -73,16 +72,32 @@ class Shape(Evidence):
     variance: float = 0.1
     causal: bool = False
 
-    def features(self, trace: Batch) -> jax.Array:
-        mask, count = trace.mask, jnp.maximum(trace.mask.sum(), 1)
-        index, tokens = jnp.arange(len(mask)), jnp.where(mask, trace.steps[self.column][:, 0], 0)
-        columns = [index, index == 0, jnp.log1p(tokens), jnp.log1p(jnp.cumsum(tokens))]
+    def features(self, data: StepData) -> np.ndarray:
+        lengths, tokens = data.lengths, data.matrix(self.column)[:, 0]
+        index, count, so_far = (
+            positions(lengths),
+            lengths.repeat(lengths),
+            running_sum(tokens, lengths),
+        )
+        columns = [index, index == 0, np.log1p(tokens), np.log1p(so_far)]
         if not self.causal:
-            columns += [count, index / count, index == count - 1, jnp.log1p(tokens.sum())]
-        return jnp.stack([jnp.broadcast_to(c, mask.shape).astype(jnp.float32) for c in columns], 1)
+            total = so_far[index == count - 1].repeat(lengths)
+            columns += [count, index / count, index == count - 1, np.log1p(total)]
+        return np.stack(columns, axis=1, dtype=np.float32)
 
     def without_future(self) -> "Shape":
         return replace(self, causal=True)
+
+
+def features(causes: Causes, data: StepData) -> np.ndarray:
+    """`(all steps, features)`: all the evidence, side by side."""
+    return np.hstack([each.features(data) for cause in causes for each in cause], dtype=np.float32)
+
+
+def widths(causes: Causes, data: StepData) -> list[list[int]]:
+    """For each cause, the number of features in each piece of its evidence."""
+    one = data.take(np.arange(1))
+    return [[each.features(one).shape[1] for each in cause] for cause in causes]
 
 
 def columns_of(causes: Causes) -> list[str]:

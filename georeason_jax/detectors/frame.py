@@ -1,8 +1,7 @@
 """The fitted geometry of Algorithm 1: from a trace's states to Eq. 5 and Eq. 7."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any, TypedDict
 
 import jax
@@ -10,11 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from georeason_jax import geometry
-from georeason_jax.core.batches import Batch, batches
+from georeason_jax.core.batches import Batch
 from georeason_jax.core.data import StepData
 from georeason_jax.core.settings import LensSettings
-from georeason_jax.detectors.base import apply, correct_steps, wrong_steps
-from georeason_jax.metrics.scores import starts
+from georeason_jax.detectors.base import apply, correct_steps
+from georeason_jax.metrics.scores import positions, starts, step_labels
 
 
 class FrameArrays(TypedDict, total=False):
@@ -82,42 +81,28 @@ class Frame:
         return apply(method, self, arrays, data, [self.column])
 
 
-@partial(jax.jit, static_argnames=("frame", "pooled"))
-def _weighted_rows(
-    frame: Frame, arrays: FrameArrays, batch: Batch, rho: float, pooled: bool
-) -> tuple[jax.Array, ...]:
-    def rows(trace: Batch) -> tuple[jax.Array, ...]:
-        first = jnp.arange(len(trace.mask)) == trace.label
-        correct, wrong = correct_steps(trace) * 1.0, wrong_steps(trace) * jnp.where(first, 1.0, rho)
-        if pooled:
-            correct = wrong = trace.mask * 1.0
-        return frame.normalised(arrays, trace), correct, wrong
-
-    return tuple(jax.lax.collapse(x, 0, 2) for x in jax.vmap(rows)(batch))
-
-
 def fit_frame(frame: Frame, train: StepData, settings: LensSettings, seed: int) -> FrameArrays:
     """Fits the lens, and the median spreads that stand in where a trace has none."""
 
-    def median(method: Method) -> np.ndarray:
-        values = frame.run(method, arrays, train)[starts(train.lengths)]
+    def median(of: Frame, method: Method) -> np.ndarray:
+        values = of.run(method, arrays, train)[starts(train.lengths)]
         return np.asarray(np.median(values[values > 0]) if (values > 0).any() else 1, np.float32)
 
-    def chunks() -> Iterator[Any]:
-        for batch in batches(train, [frame.column], size=2048):
-            yield _weighted_rows(frame, arrays, batch, settings.rho, settings.kind == "pca")
-
     arrays: FrameArrays = {}
-    arrays["spread"] = median(Frame.spread)
+    arrays["spread"] = median(replace(frame, prefix=False), Frame.spread)
     width = train.width(frame.column)
     rank = min(settings.rank, width)
     if settings.kind == "random":
         gaussian = np.random.default_rng(seed).standard_normal((width, rank), np.float32)
         arrays["basis"] = np.linalg.qr(gaussian)[0]
     else:
-        # With both classes set to all steps and alpha 0, Eq. 4 is their covariance.
-        alpha = 0.0 if settings.kind == "pca" else settings.alpha
-        lens = geometry.streamed_lens(chunks, rank, alpha, settings.solver)
+        after, alpha = step_labels(train.lengths, train.labels), settings.alpha
+        first = positions(train.lengths) == np.repeat(train.labels, train.lengths)
+        correct, wrong = ~after, after * np.where(first, 1, settings.rho)
+        if settings.kind == "pca":  # With all steps in both classes, Eq. 4 is their covariance.
+            correct, wrong, alpha = np.ones_like(correct), np.ones_like(wrong), 0.0
+        chunk = frame.run(Frame.normalised, arrays, train), correct, wrong
+        lens = geometry.streamed_lens(lambda: [chunk], rank, alpha, settings.solver)
         arrays["basis"] = np.asarray(lens.basis)
-    arrays["mad"] = median(Frame.mad)
+    arrays["mad"] = median(frame, Frame.mad)
     return arrays

@@ -16,11 +16,12 @@ from georeason_jax.detectors.base import (
     Part,
     Scaler,
     apply,
+    apply_to_rows,
     probabilities,
     standardise,
     with_column,
 )
-from georeason_jax.detectors.evidence import Causes, columns_of
+from georeason_jax.detectors.evidence import Causes, columns_of, features, widths
 from georeason_jax.metrics import Scores, first_error_distribution
 from georeason_jax.metrics.calibration import CERTAINTY, UNCALIBRATED, fit_platt
 from georeason_jax.metrics.scores import positions, starts
@@ -35,26 +36,48 @@ class HazardArrays(TypedDict):
     calibration: Any  # (2,): a slope and an offset on the logit of P(any error)
 
 
-def evidence_features(causes: Causes, trace: Batch) -> list[list[jax.Array]]:
-    """For each cause and each piece of its evidence, `(steps, features)`."""
-    return [[each.features(trace) for each in cause] for cause in causes]
+def network_of(causes: Causes, data: StepData) -> NoisyOr:
+    return NoisyOr(tuple(map(sum, widths(causes, data))))
 
 
-def hazard_logits(causes: Causes, arrays: HazardArrays, trace: Batch) -> jax.Array:
-    """`(steps,)` for one trace."""
-    parts = [jnp.hstack(cause) for cause in evidence_features(causes, trace)]
-    network = NoisyOr(tuple(part.shape[1] for part in parts))
-    x = standardise(arrays["scaler"], jnp.hstack(parts))
+def regression_logits(network: NoisyOr, arrays: Any, rows: jax.Array) -> jax.Array:
+    """`(rows,)` from raw features, a `scaler` and `params`."""
+    x = standardise(arrays["scaler"], rows)
     return jnp.asarray(network.apply({"params": arrays["params"]}, x))
 
 
-def _cumulative(causal: bool, calibration: jax.Array, trace: Batch) -> jax.Array:
+def _cumulative(_: None, rule: tuple[Any, Any], trace: Batch) -> jax.Array:
     """P(the first error is at or before each step), calibrated."""
+    causal, calibration = rule
     raw = jnp.cumsum(first_error_distribution(trace.steps[_LOGITS][:, 0], trace.mask)[0])
     odds = jax.scipy.special.logit(jnp.clip(raw, CERTAINTY, 1 - CERTAINTY))
     calibrated = jax.nn.sigmoid(calibration[0] * odds + calibration[1])
     # Knowing the whole trace, calibration can change whether and leave where as it was.
-    return calibrated if causal else raw * calibrated[-1] / jnp.maximum(raw[-1], 1e-30)
+    return jnp.where(causal, calibrated, raw * calibrated[-1] / jnp.maximum(raw[-1], 1e-30))
+
+
+def hazard_scores(
+    logits: np.ndarray,
+    data: StepData,
+    causal: bool = False,
+    calibration: np.ndarray = UNCALIBRATED,
+    stepwise: bool = False,
+) -> Scores:
+    """From `(all steps,)` logits of hazards, by the rules that `Hazard` describes."""
+    data = with_column(data, _LOGITS, logits[:, None])
+    wrong = apply(_cumulative, None, (np.bool_(causal), calibration), data, [_LOGITS])
+    scores = Scores(wrong.astype(np.float64), probabilities(logits), data.lengths)
+    if stepwise:
+        return scores._replace(stepwise=True)
+    return scores._replace(best_step=likeliest_steps(scores))
+
+
+def likeliest_steps(scores: Scores) -> np.ndarray:
+    """`(traces,)`: where P(the first error is here or earlier) rises most."""
+    first, here = starts(scores.lengths), np.diff(scores.wrong, prepend=0)
+    here[first] = scores.wrong[first]
+    order = np.lexsort((-here, np.repeat(np.arange(len(first)), scores.lengths)))
+    return positions(scores.lengths)[order[first]]
 
 
 @dataclass(frozen=True)
@@ -79,21 +102,23 @@ class Hazard(Part):
     def columns(self) -> list[str]:
         return columns_of(self.causes)
 
+    def logits(self, data: StepData) -> np.ndarray:
+        """`(all steps,)`."""
+        rows = (features(self.causes, part) for part in data.parts())
+        return apply_to_rows(regression_logits, network_of(self.causes, data), self.arrays, rows)
+
     def scores(self, data: StepData) -> Scores:
-        logits = apply(hazard_logits, self.causes, self.arrays, data, self.columns)
-        return self.scores_from(logits, data)
+        return self.scores_from(self.logits(data), data)
 
     def scores_from(self, logits: np.ndarray, data: StepData) -> Scores:
-        """From `(all steps,)` logits."""
-        data = with_column(data, _LOGITS, logits[:, None])
-        wrong = apply(_cumulative, self.causal, self.arrays["calibration"], data, [_LOGITS])
-        scores = Scores(wrong.astype(np.float64), probabilities(logits), data.lengths)
-        if self.stepwise:
-            return scores._replace(stepwise=True)
-        here = np.diff(wrong, prepend=0)
-        here[starts(data.lengths)] = wrong[starts(data.lengths)]
-        order = np.lexsort((-here, np.repeat(np.arange(len(data)), data.lengths)))
-        return scores._replace(best_step=positions(data.lengths)[order[starts(data.lengths)]])
+        return hazard_scores(logits, data, self.causal, self.arrays["calibration"], self.stepwise)
+
+    def contributions(self, data: StepData) -> np.ndarray:
+        """`(all steps, pieces of evidence)`: what each adds to its cause's logit."""
+        edges = starts(np.concatenate(widths(self.causes, data)))
+        scaler, slopes = self.arrays["scaler"], self.arrays["params"]["slopes"]
+        terms = (standardise(scaler, features(self.causes, part)) * slopes for part in data.parts())
+        return np.concatenate([np.add.reduceat(each, edges, axis=1) for each in terms])
 
     def with_calibration(self, line: np.ndarray) -> "Hazard":
         return replace(self, arrays=self.arrays | {"calibration": line})

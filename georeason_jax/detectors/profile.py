@@ -9,11 +9,17 @@ import jax.numpy as jnp
 import numpy as np
 
 from georeason_jax import geometry
-from georeason_jax.core.batches import Batch, plan_batches
 from georeason_jax.core.data import TOKENS, StepData
 from georeason_jax.core.trace import Label
-from georeason_jax.detectors.base import Part, Scaler, Split, apply, column_scaler, standardise
-from georeason_jax.metrics.scores import starts
+from georeason_jax.detectors.base import (
+    Part,
+    Scaler,
+    Split,
+    apply_to_rows,
+    column_scaler,
+    standardise,
+)
+from georeason_jax.metrics.scores import positions, starts
 
 _DIRECTIONS = 64
 # A trace is unfamiliar when it is farther out than this share of held-out traces.
@@ -28,9 +34,9 @@ class ProfileArrays(TypedDict, total=False):
     limit: Any  # (1,): the greatest familiar distance
 
 
-def _measure(column: str, arrays: ProfileArrays, trace: Batch) -> jax.Array:
+def _measure(_: None, arrays: ProfileArrays, states: jax.Array) -> jax.Array:
     """`(steps, 3)`: the place in the lens, and the distance from the main directions."""
-    x = standardise(arrays["scaler"], trace.steps[column])
+    x = standardise(arrays["scaler"], states)
     outside = jnp.square(x).sum(axis=1) - jnp.square(x @ arrays["main"]).sum(axis=1)
     return jnp.column_stack([x @ arrays["lens"], outside / x.shape[1]])
 
@@ -44,8 +50,8 @@ class Profile(Part):
 
     def measure(self, data: StepData) -> tuple[np.ndarray, np.ndarray]:
         """Each step's place in the lens `(all steps, 2)`, and each trace's distance."""
-        values = apply(_measure, self.column, self.arrays, data, [self.column])
-        tokens = np.concatenate([data.steps(TOKENS, row)[:, 0] for row in data.rows.tolist()])
+        rows = (part.matrix(self.column) for part in data.parts())
+        values, tokens = apply_to_rows(_measure, None, self.arrays, rows), data.matrix(TOKENS)[:, 0]
         # The mean of n tokens strays as 1 / n, so short steps are scaled down to compare.
         distances = values[:, 2] / (1 + _DIRECTIONS / 4 / np.maximum(tokens, 1))
         return values[:, :2], np.add.reduceat(distances, starts(data.lengths)) / data.lengths
@@ -65,13 +71,11 @@ def fit_profile(split: Split, column: str) -> Profile:
     located = (train.labels >= 0).any()
 
     def chunks(pooled: bool) -> Iterator[Any]:
-        for members in plan_batches(train, 2048):
-            states = [train.steps(column, row) for row in train.rows[members].tolist()]
-            label = np.repeat(train.labels[members], train.lengths[members])
-            index = np.concatenate([np.arange(len(trace)) for trace in states])
+        for part in train.parts():
+            label, index = np.repeat(part.labels, part.lengths), positions(part.lengths)
             correct = (label == Label.CLEAN) | (index < label) | pooled
             wrong = ((index == label) if located else (label == Label.SOMEWHERE)) | pooled
-            yield standardise(scaler, np.concatenate(states)), correct * 1.0, wrong * 1.0
+            yield standardise(scaler, part.matrix(column)), correct * 1.0, wrong * 1.0
 
     rank = min(_DIRECTIONS, max(1, train.width(column) // 4))
     main = geometry.streamed_lens(lambda: chunks(True), rank, alpha=0.0).basis
@@ -79,6 +83,7 @@ def fit_profile(split: Split, column: str) -> Profile:
     lengths = np.concatenate([train.lengths, split.validation.lengths])
     arrays: ProfileArrays = {"scaler": scaler, "main": np.asarray(main), "lens": np.asarray(lens)}
     arrays["steps"] = np.array([lengths.min(), lengths.max()], np.int32)
+    arrays["limit"] = np.zeros(1, np.float32)
     distances = Profile(column, arrays).measure(split.validation)[1]
     limit = np.quantile(distances, _FAMILIAR, method="higher")
     return Profile(column, arrays | {"limit": np.array([limit], np.float32)})

@@ -8,14 +8,15 @@ from typing import Any, Literal
 
 import numpy as np
 
-from georeason_jax.core.data import TOKENS, WORDS, StepData, concatenate
+from georeason_jax.core.data import TARGETS, TOKENS, WORDS, StepData, concatenate
 from georeason_jax.core.errors import InputError
 from georeason_jax.core.settings import DetectorSettings
 from georeason_jax.core.trace import Label
-from georeason_jax.detectors.base import Head, Split
+from georeason_jax.detectors.base import Head, Split, with_column
 from georeason_jax.detectors.classifier import Classifier, of_the_model
 from georeason_jax.detectors.crossfit import HazardFit, fit_hazard
 from georeason_jax.detectors.evidence import Causes, columns_of, keeping, mapped
+from georeason_jax.detectors.student import fit_first_error
 from georeason_jax.metrics import best_threshold
 from georeason_jax.metrics.calibration import fit_platt
 from georeason_jax.readouts import readout
@@ -33,6 +34,7 @@ class Fitter:
     Attributes:
         blocks: The model's depth.
         available: The readouts that the split has.
+        taught: Whether the split has a teacher's hazards in its `TARGETS` column.
         teacher: For a detector that is taught.
         folder: For checkpoints.
     """
@@ -42,6 +44,7 @@ class Fitter:
     blocks: int
     available: Collection[str] = field(repr=False)
     seed: int = 0
+    taught: bool = False
     teacher: Head | None = None
     folder: Path | None = None
 
@@ -75,6 +78,7 @@ class Recipe:
         runs: When `train` fits it.
         scores: Its rank among the heads that `score` may pick, if it can score.
         taught_by: The detector that it learns from.
+        distils: Whether it may learn from a trained detector's scores, or must.
     """
 
     candidates: Candidates
@@ -83,6 +87,7 @@ class Recipe:
     runs: Literal["always", "by default", "asked"] = "by default"
     scores: int | None = None
     taught_by: str | None = None
+    distils: Literal["never", "may", "must"] = "never"
     needs_step_labels = True
 
     def columns(self, settings: DetectorSettings, blocks: int) -> list[str]:
@@ -94,6 +99,18 @@ class Recipe:
     def classifier(self, fitter: Fitter, choices: list[Any]) -> Classifier:
         assert self.fit is not None
         return fitter.freeze(self.fit(fitter, choices))
+
+
+class FirstErrorRecipe(Recipe):
+    """The student with the hazard's targets, choice of block and data."""
+
+    def classifier(self, fitter: Fitter, choices: list[Any]) -> Classifier:
+        split, settings = fitter.split.apply(StepData.with_step_labels), fitter.settings.student
+        if not fitter.taught:
+            split = split.apply(lambda d: with_column(d, TARGETS, np.zeros((d.lengths.sum(), 1))))
+            settings = replace(settings, label_weight=1.0, margin_weight=0.0)
+        tried, refitted = fit_first_error(split, choices, settings, fitter.seed, fitter.folder)
+        return replace(fitter.freeze(tried), head=refitted)
 
 
 @dataclass(frozen=True)
@@ -123,8 +140,8 @@ class HazardRecipe(Recipe):
     def classifier(self, fitter: Fitter, choices: list[Any]) -> Classifier:
         """Chooses a design without logits, and then whether they are worth reading."""
         settings, data = fitter.settings, _cross_fitting_data(fitter)
-        fit = partial(fit_hazard, data, causal=self._looks_back(settings), seed=fitter.seed)
-
+        causal, taught = self._looks_back(settings), TARGETS if fitter.taught else None
+        fit = partial(fit_hazard, data, causal=causal, seed=fitter.seed, taught=taught)
         tuning = data.take(~data.extra)
 
         def freeze(found: HazardFit) -> Classifier:

@@ -1,5 +1,6 @@
 """The paper's student (Algorithm 2): a BiLSTM on raw states, distilled from the teacher."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -13,7 +14,7 @@ import numpy as np
 import optax
 
 from georeason_jax.core.batches import Batch
-from georeason_jax.core.data import StepData
+from georeason_jax.core.data import TARGETS, StepData, concatenate
 from georeason_jax.core.settings import StudentSettings
 from georeason_jax.core.spool import scratch_array
 from georeason_jax.detectors.base import (
@@ -26,16 +27,15 @@ from georeason_jax.detectors.base import (
     labelled_steps,
     probabilities,
     standardise,
-    step_auroc,
     with_column,
     wrong_steps,
 )
+from georeason_jax.detectors.hazard import hazard_scores
 from georeason_jax.detectors.teacher import Teacher
-from georeason_jax.metrics import Scores
-from georeason_jax.training.loop import Tree, train
+from georeason_jax.metrics import Scores, evaluate
+from georeason_jax.training.loop import Best, Tree, train
 
-# The column of the teacher's logit, followed by its scaled features.
-TARGETS = "teacher"
+_STATES = "states"
 _LARGEST_MARGIN = 2.0
 
 
@@ -111,10 +111,15 @@ class StudentArrays(TypedDict, total=False):
 
 @dataclass(frozen=True)
 class StudentObjective:
-    """The student's forward pass and loss on one trace."""
+    """The student's forward pass and loss on one trace.
+
+    The `TARGETS` column holds the teacher's logit, and then its scaled features. With
+    `first_error`, logits are of hazards, and steps after the first error do not count.
+    """
 
     column: str
     network: StudentNetwork
+    first_error: bool = False
 
     def forward(self, params: Tree, scaler: Scaler, trace: Batch, key: Any = None) -> Any:
         states = standardise(scaler, trace.steps[self.column])
@@ -128,15 +133,16 @@ class StudentObjective:
         """Eq. 10, the feature term and the margin term. Without labels, no label term."""
         logits, guess = self.forward(params, constants["scaler"], trace, key)
         teacher, features = trace.steps[TARGETS][:, 0], trace.steps[TARGETS][:, 1:]
-        supervised = optax.sigmoid_binary_cross_entropy(logits, wrong_steps(trace))
-        share = constants["label_weight"]
-        losses = (
-            share * supervised * labelled_steps(trace)
-            + (1 - share) * distillation_loss(logits, teacher, constants["temperature"])
-            + constants["feature_weight"] * jnp.square(guess - features).mean(axis=-1)
-        )
-        worst = margin_loss(logits, teacher).max(where=trace.mask, initial=0.0)
-        return losses.sum(where=trace.mask) + constants["margin_weight"] * worst * trace.mask.sum()
+        wrong, counted = wrong_steps(trace), trace.mask
+        if self.first_error:
+            counted &= jnp.cumsum(wrong) <= 1
+        supervised = optax.sigmoid_binary_cross_entropy(logits, wrong) * labelled_steps(trace)
+        share, temperature = constants["label_weight"], constants["temperature"]
+        losses = share * supervised + (1 - share) * distillation_loss(logits, teacher, temperature)
+        if guess is not None:
+            losses += constants["feature_weight"] * jnp.square(guess - features).mean(axis=-1)
+        worst = margin_loss(logits, teacher).max(where=counted, initial=0.0)
+        return losses.sum(where=counted) + constants["margin_weight"] * worst * counted.sum()
 
 
 @dataclass(frozen=True)
@@ -146,6 +152,7 @@ class Student(Part):
     column: str
     hidden: int
     arrays: StudentArrays
+    first_error: bool = False
     needs_labels = False
 
     @property
@@ -153,9 +160,17 @@ class Student(Part):
         return [self.column]
 
     def scores(self, data: StepData) -> Scores:
-        model = StudentObjective(self.column, StudentNetwork(self.hidden))
-        logits = apply(StudentObjective.logits, model, self.arrays, data, self.columns)
+        model = StudentObjective(_STATES, StudentNetwork(self.hidden))
+        states = _renamed(data, self.column)
+        logits = apply(StudentObjective.logits, model, self.arrays, states, [_STATES])
+        if self.first_error:
+            return hazard_scores(logits, data)
         return crossing_scores(probabilities(logits), data)
+
+
+def _renamed(data: StepData, column: str) -> StepData:
+    """Under one name, all blocks share their programs."""
+    return replace(data, read=lambda name, row: data.read(column if name == _STATES else name, row))
 
 
 def with_teacher_targets(data: StepData, teacher: Teacher) -> StepData:
@@ -163,7 +178,7 @@ def with_teacher_targets(data: StepData, teacher: Teacher) -> StepData:
     data = data.with_step_labels() if teacher.needs_labels else data
     features = teacher.features(data)
     targets = scratch_array((len(features), 1 + features.shape[1]), np.float32)
-    targets[:, 0], targets[:, 1:] = teacher.logits(data, features), features
+    targets[:, 0], targets[:, 1:] = teacher.logits(features), features
     return with_column(data, TARGETS, targets)
 
 
@@ -190,22 +205,55 @@ def _initial_params(network: StudentNetwork, width: int, seed: int) -> Any:
     ]
 
 
+def _train(
+    data: StepData,
+    validation: StepData | None,
+    column: str,
+    settings: StudentSettings,
+    seed: int,
+    folder: Path | None,
+    first_error: bool = False,
+) -> tuple[Student, Best]:
+    data = _renamed(data, column)
+    objective, params, constants = start_student(data, _STATES, settings, seed)
+    objective = replace(objective, first_error=first_error)
+
+    def with_params(params: Tree) -> Student:
+        kept = {name: value for name, value in params.items() if name != "features"}
+        arrays = StudentArrays(scaler=constants["scaler"], params=kept)
+        return Student(column, settings.hidden, arrays, first_error)
+
+    def metric(params: Tree) -> float:
+        assert validation is not None
+        found = evaluate(with_params(params).scores(validation), *[validation.labels] * 2)
+        return found["auroc_to_first_error" if first_error else "auroc"]
+
+    judge = None if validation is None else metric
+    best = train(
+        objective, params, constants, data, [_STATES, TARGETS], judge, settings, seed, folder
+    )
+    return with_params(best.params), best
+
+
 def fit_student(
     split: Split, column: str, settings: StudentSettings, seed: int = 0, folder: Path | None = None
 ) -> Student:
     """Algorithm 2. The training traces need the `TARGETS` column; their labels are optional."""
-    objective, params, constants = start_student(split.train, column, settings, seed)
-    validation = split.validation.with_step_labels()
-    student = Student(column, settings.hidden, {"scaler": constants["scaler"]})
+    return _train(split.train, split.validation.with_step_labels(), column, settings, seed, folder)[
+        0
+    ]
 
-    def with_params(params: Tree) -> Student:
-        kept = {name: value for name, value in params.items() if name != "features"}
-        return replace(student, arrays=student.arrays | {"params": kept})
 
-    def metric(params: Tree) -> float:
-        return step_auroc(with_params(params).scores(validation).wrong, validation)
-
-    columns = [column, TARGETS]
-    return with_params(
-        train(objective, params, constants, split.train, columns, metric, settings, seed, folder)
+def fit_first_error(
+    split: Split, columns: Sequence[str], settings: StudentSettings, seed: int, folder: Path | None
+) -> tuple[Student, Student]:
+    """The best column and epoch on validation, and those trained again on both parts."""
+    tries = (
+        _train(
+            split.train, split.validation, name, settings, seed, folder and folder / str(i), True
+        )
+        for i, name in enumerate(columns)
     )
+    student, best = max(tries, key=lambda pair: pair[1].metric)
+    settings, last = replace(settings, epochs=best.epoch), folder and folder / "all"
+    return student, _train(concatenate(split), None, student.column, settings, seed, last, True)[0]

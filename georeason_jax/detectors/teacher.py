@@ -1,7 +1,7 @@
 """The paper's teacher (Algorithm 1) and its raw transport score. Both read the labels."""
 
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import partial
 from pathlib import Path
 from typing import Any, TypedDict
 
@@ -20,7 +20,8 @@ from georeason_jax.detectors.base import (
     Part,
     Scaler,
     Split,
-    apply,
+    add_rows,
+    apply_to_rows,
     crossing_scores,
     fit_scaler,
     labelled_steps,
@@ -51,14 +52,19 @@ class TeacherNetwork(nn.Module):
 class _Objective:
     hidden: int
 
-    def logits(self, params: Tree, trace: Batch) -> jax.Array:
-        features = trace.steps[_FEATURES]
+    def logits(self, params: Tree, features: jax.Array) -> jax.Array:
         return jnp.asarray(TeacherNetwork(self.hidden).apply(params, features))
 
     def loss(self, params: Tree, _constants: None, trace: Batch, _key: jax.Array) -> jax.Array:
         """Eq. 8."""
-        losses = optax.sigmoid_binary_cross_entropy(self.logits(params, trace), wrong_steps(trace))
+        logits = self.logits(params, trace.steps[_FEATURES])
+        losses = optax.sigmoid_binary_cross_entropy(logits, wrong_steps(trace))
         return losses.sum(where=labelled_steps(trace))
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def _initial_params(hidden: int, width: int, seed: int) -> Tree:
+    return TeacherNetwork(hidden).init(jax.random.key(seed), jnp.zeros((1, width)))
 
 
 class GeometricArrays(TypedDict, total=False):
@@ -103,14 +109,12 @@ class Teacher(_Geometric):
             values[part] = standardise(self.arrays["scaler"], values[part]) * self.arrays["kept"]
         return values
 
-    def logits(self, data: StepData, features: np.ndarray) -> np.ndarray:
-        data = with_column(data, _FEATURES, features)
-        return apply(
-            _Objective.logits, _Objective(self.hidden), self.arrays["params"], data, [_FEATURES]
-        )
+    def logits(self, features: np.ndarray) -> np.ndarray:
+        objective, params = _Objective(self.hidden), self.arrays["params"]
+        return apply_to_rows(_Objective.logits, objective, params, [features])
 
     def scores(self, data: StepData) -> Scores:
-        return crossing_scores(probabilities(self.logits(data, self.features(data))), data)
+        return crossing_scores(probabilities(self.logits(self.features(data))), data)
 
     def with_lens_from(
         self, data: StepData, column: str, lens: LensSettings, seed: int = 0
@@ -141,17 +145,18 @@ def fit_teacher(
     names = ["z"] * teacher.arrays["frame"]["basis"].shape[1] + list(geometry.FEATURE_NAMES)
     teacher.arrays["kept"] = np.array([name not in settings.without for name in names], np.float32)
 
-    data, validation = split.apply(lambda d: with_column(d, _FEATURES, teacher.features(d)))
-    objective = _Objective(settings.hidden)
+    data = with_column(split.train, _FEATURES, teacher.features(split.train))
+    objective, held_out = _Objective(settings.hidden), teacher.features(split.validation)
+
+    def with_params(params: Tree) -> Teacher:
+        return replace(teacher, arrays=teacher.arrays | {"params": params})
 
     def metric(params: Tree) -> float:
-        return step_auroc(
-            apply(_Objective.logits, objective, params, validation, [_FEATURES]), validation
-        )
+        return step_auroc(with_params(params).logits(held_out), split.validation)
 
-    params = TeacherNetwork(settings.hidden).init(jax.random.key(seed), jnp.zeros((1, len(names))))
-    params = train(objective, params, None, data, [_FEATURES], metric, settings, seed, folder)
-    return replace(teacher, arrays=teacher.arrays | {"params": params})
+    params = _initial_params(settings.hidden, len(names), seed)
+    best = train(objective, params, None, data, [_FEATURES], metric, settings, seed, folder)
+    return with_params(best.params)
 
 
 @dataclass(frozen=True)
@@ -163,11 +168,11 @@ class Transport(_Geometric):
     def scores(self, data: StepData) -> Scores:
         vectors = self.frame.run(Frame.transitions, self.arrays["frame"], data)
         cloud = self.arrays["mean"], self.arrays["covariance"]
-        costs = [
-            geometry.transport_cost_from_moments(vectors[part], *cloud)
-            for part in slices(len(vectors))
-        ]
-        return crossing_scores(np.concatenate(costs), data)
+        return crossing_scores(apply_to_rows(_transport_cost, None, cloud, [vectors]), data)
+
+
+def _transport_cost(_: None, cloud: tuple[jax.Array, jax.Array], vectors: jax.Array) -> jax.Array:
+    return geometry.transport_cost_from_moments(vectors, *cloud)
 
 
 def fit_transport(split: Split, column: str, lens: LensSettings, seed: int = 0) -> Transport:
@@ -175,7 +180,6 @@ def fit_transport(split: Split, column: str, lens: LensSettings, seed: int = 0) 
     fitted = fit_frame(frame, data, lens, seed)
     correct = ~step_labels(data.lengths, data.labels)
     vectors = frame.run(Frame.transitions, fitted, data)
-    parts = (geometry.Moments.of(vectors[part], correct[part]) for part in slices(len(vectors)))
-    cloud = jax.device_get(reduce(geometry.Moments.merge, parts))
+    cloud = jax.device_get(add_rows(geometry.Moments.init(vectors.shape[1]), vectors, correct))
     arrays: GeometricArrays = {"frame": fitted, "mean": cloud.mean, "covariance": cloud.covariance}
     return Transport(column, lens.window, False, arrays)

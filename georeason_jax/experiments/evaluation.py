@@ -14,14 +14,17 @@ import numpy as np
 
 from georeason_jax.core.errors import InputError
 from georeason_jax.core.files import read_json, write_atomically, write_json
-from georeason_jax.core.runtime import use_compile_cache
+from georeason_jax.core.runtime import side_by_side, use_compile_cache
 from georeason_jax.core.spool import Selection
 from georeason_jax.core.trace import Label, Trace
 from georeason_jax.detectors.catalogue import BASELINE, DETECTORS, THEORY
+from georeason_jax.detectors.classifier import Classifier
 from georeason_jax.detectors.hazard import Hazard
+from georeason_jax.experiments.distillation import MODEL_LABELLED, read_verdicts
 from georeason_jax.experiments.outcomes import (
     Outcome,
     calibration,
+    first_error_f1,
     gain,
     padded,
     run_test,
@@ -82,7 +85,18 @@ def evaluate_folds(run: Path, states: States, draws: int, out: Path) -> dict[str
     tests = [(_detectors(run / f"fold-{fold}"), mask) for fold, mask in enumerate(masks)]
     if any(len(detectors) != len(tests[0][0]) for detectors, _ in tests):
         raise InputError(f"{run} is unfinished; repeat its `georeason train` command")
-    return _report(tests, states, draws, out)
+    if not (run / MODEL_LABELLED).exists():
+        return _report(tests, states, draws, out)
+    (verdicts, seen), labels = read_verdicts(run), states.data.labels
+    taught = replace(states, data=replace(states.data, labels=verdicts))
+    agreement = _report(tests, taught, draws, out / "agreement")
+    del agreement["folder"]
+    # A teacher that trained on a problem may have passed its label on.
+    judged = (labels != Label.UNKNOWN) & ~seen
+    tests = [(detectors, mask & judged) for detectors, mask in tests]
+    tested = np.any([mask for _, mask in tests], axis=0)
+    teacher_f1 = first_error_f1(verdicts[tested], labels[tested])
+    return _report(tests, states, draws, out, agreement=agreement, teacher_f1=teacher_f1)
 
 
 def evaluate(
@@ -123,21 +137,22 @@ def evaluate(
 
 
 def states_for(
-    detectors: Sequence[Trained], traces: Sequence[Trace], settings: DataSettings
+    detectors: Sequence[Trained],
+    traces: Sequence[Trace],
+    settings: DataSettings,
+    more: Sequence[str] = (),
 ) -> States:
-    """The states that these detectors read, from their own model or from `settings.states`."""
+    """What these detectors read, and `more`, from their own model or from `settings.states`."""
     origin = detectors[0].origin
-    if settings.states:
-        states = given_states(settings.states, traces, tokenizer_of(origin))
-        check_origin(origin, states.origin)
-        needed = {name for each in detectors for name in each.classifier.columns}
-        if lacking := sorted(needed - set(states.columns)):
-            raise InputError(
-                f"{settings.states} lacks {', '.join(lacking)}, which the detector reads"
-            )
-        return states
-    columns = sorted({name for each in detectors for name in each.classifier.columns})
-    return model_states(load_backbone(origin, **model_options(settings)), traces, columns, settings)
+    columns = sorted({*more, *(name for each in detectors for name in each.classifier.columns)})
+    if not settings.states:
+        backbone = load_backbone(origin, **model_options(settings))
+        return model_states(backbone, traces, columns, settings)
+    states = given_states(settings.states, traces, tokenizer_of(origin))
+    check_origin(origin, states.origin)
+    if lacking := [name for name in columns if name not in states.columns]:
+        raise InputError(f"{settings.states} lacks {', '.join(lacking)}, which the detector reads")
+    return states
 
 
 def unseen(traces: Sequence[Trace], trained: Trained) -> tuple[Sequence[Trace], int]:
@@ -160,34 +175,43 @@ def _report(
     tests: Sequence[Test], states: States, draws: int, out: Path, **extra: Any
 ) -> dict[str, Any]:
     outcomes: dict[str, list[Outcome]] = defaultdict(list)
-    thresholds: dict[str, list[float]] = defaultdict(list)
-    columns: dict[str, list[list[str]]] = defaultdict(list)
-    converged: dict[str, list[bool]] = defaultdict(list)
+    classifiers: dict[str, list[Classifier]] = defaultdict(list)
     folds = np.full(len(states.data), _UNTESTED)
     predicted: dict[str, np.ndarray] = defaultdict(lambda: np.full(len(folds), _UNTESTED))
-    for fold, (detectors, mask) in enumerate(tests):
-        for trained in detectors:
-            data = states.data.take(mask)
-            data = data.with_step_labels() if trained.classifier.head.needs_labels else data
-            if not len(data):
-                continue
-            outcome = run_test(trained.classifier, data)
-            outcomes[trained.name].append(outcome)
-            thresholds[trained.name].append(trained.classifier.threshold)
-            columns[trained.name].append(trained.classifier.columns)
-            converged[trained.name].append(getattr(trained.classifier.head, "converged", True))
-            folds[data.rows], predicted[trained.name][data.rows] = fold, outcome.predicted
 
-    results = {}
-    for trained in (each for each in tests[0][0] if each.name in outcomes):
-        name, needs_labels = trained.name, trained.classifier.head.needs_labels
-        results[name] = summarise(outcomes[name], draws, needs_labels)
-        results[name] |= {"thresholds": thresholds[name], "columns": columns[name]}
-        if isinstance(head := trained.classifier.head, Hazard):
-            results[name]["converged"] = all(converged[name])
-            results[name] |= calibration(outcomes[name], by_step=head.stepwise)
-        if name != BASELINE and BASELINE in outcomes and not needs_labels:
-            results[name][f"above_{BASELINE}"] = gain(outcomes[name], outcomes[BASELINE], draws)
+    def test(job: tuple[int, Trained, np.ndarray]) -> tuple[np.ndarray, Outcome | None]:
+        _, trained, mask = job
+        data = states.data.take(mask)
+        data = data.with_step_labels() if trained.classifier.head.needs_labels else data
+        return data.rows, run_test(trained.classifier, data) if len(data) else None
+
+    jobs = [
+        (fold, each, mask) for fold, (detectors, mask) in enumerate(tests) for each in detectors
+    ]
+    for (fold, trained, _), (rows, outcome) in zip(
+        jobs, side_by_side(test, jobs, states.small), strict=True
+    ):
+        if outcome is not None:
+            outcomes[trained.name].append(outcome)
+            classifiers[trained.name].append(trained.classifier)
+            folds[rows], predicted[trained.name][rows] = fold, outcome.predicted
+    thresholds = {name: [c.threshold for c in each] for name, each in classifiers.items()}
+
+    def summary(name: str) -> dict[str, Any]:
+        head = classifiers[name][0].head
+        result = summarise(outcomes[name], draws, head.needs_labels)
+        result |= {
+            "thresholds": thresholds[name],
+            "columns": [c.columns for c in classifiers[name]],
+        }
+        if isinstance(head, Hazard):
+            result["converged"] = all(getattr(c.head, "converged", True) for c in classifiers[name])
+            result |= calibration(outcomes[name], by_step=head.stepwise)
+        if name != BASELINE and BASELINE in outcomes and not head.needs_labels:
+            result[f"above_{BASELINE}"] = gain(outcomes[name], outcomes[BASELINE], draws)
+        return result
+
+    results = dict(zip(outcomes, side_by_side(summary, outcomes, states.small), strict=True))
     sources = sorted(set(states.data.sources[folds != _UNTESTED]))
     report: dict[str, Any] = {
         "detectors": results,

@@ -47,6 +47,13 @@ def mean_metrics(outcomes: Sequence[Outcome]) -> dict[str, float]:
     return {name: float(np.mean(each)) if each else np.nan for name, each in values.items()}
 
 
+def first_error_f1(predicted: np.ndarray, labels: np.ndarray) -> float:
+    """Of verdicts that come without scores."""
+    lengths = np.maximum(labels + 1, 1)
+    blank = metrics.Scores(np.zeros(lengths.sum()), np.zeros(lengths.sum()), lengths)
+    return metrics.evaluate(blank, predicted, labels)["f1"] if len(labels) else np.nan
+
+
 def summarise(
     outcomes: Sequence[Outcome], draws: int, needs_labels: bool = False
 ) -> dict[str, Any]:

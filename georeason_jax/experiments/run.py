@@ -10,13 +10,15 @@ from typing import Any
 import jax
 import numpy as np
 
+from georeason_jax.core.cluster import my_share, wait_for_all
 from georeason_jax.core.data import StepData
 from georeason_jax.core.errors import InputError
-from georeason_jax.core.runtime import my_share, use_compile_cache, wait_for_all
+from georeason_jax.core.runtime import side_by_side, use_compile_cache
 from georeason_jax.core.trace import Label, Trace
 from georeason_jax.detectors.catalogue import DETECTORS, chosen_detectors, columns_for
 from georeason_jax.detectors.profile import fit_profile
 from georeason_jax.detectors.recipes import Fitter
+from georeason_jax.experiments.distillation import load_teacher, teach, write_model_labelled
 from georeason_jax.experiments.evaluation import evaluate_folds, write_split
 from georeason_jax.experiments.splitting import (
     Roles,
@@ -28,7 +30,13 @@ from georeason_jax.jobs import folder as run_folder
 from georeason_jax.jobs.inputs import given_states, load_model, model_states, training_traces
 from georeason_jax.jobs.settings import RunSettings
 from georeason_jax.metrics import conformal_threshold
-from georeason_jax.pipeline.saving import DESCRIPTION, Trained, load_trained, save_trained
+from georeason_jax.pipeline.saving import (
+    DESCRIPTION,
+    Trained,
+    fingerprint,
+    load_trained,
+    save_trained,
+)
 from georeason_jax.readouts import readout
 from georeason_jax.states.base import States
 from georeason_jax.states.manifest import write_manifest
@@ -55,7 +63,7 @@ def _extract(settings: RunSettings, traces: Sequence[Trace], names: list[str]) -
 
 
 def _runnable(settings: RunSettings, has_steps: bool = True) -> list[str]:
-    names = chosen_detectors(settings.detectors)
+    names = chosen_detectors(settings.detectors, bool(settings.distil_from))
     needy = [name for name in names if DETECTORS[name].needs_step_labels]
     if settings.to_first_error:
         return _without(names, needy, "they read the steps after a first error", settings)
@@ -81,7 +89,7 @@ def _absolute(settings: RunSettings) -> RunSettings:
     def resolve(name: Any) -> Any:
         return str(Path(name).resolve()) if name and Path(name).exists() else name
 
-    paths = {key: resolve(getattr(settings, key)) for key in ("model", "states")}
+    paths = {key: resolve(getattr(settings, key)) for key in ("model", "states", "distil_from")}
     store = settings.store and str(Path(settings.store).resolve())
     paths |= {key: tuple(map(resolve, getattr(settings, key))) for key in ("data", "extra_data")}
     return replace(settings, store=store, **paths)
@@ -96,13 +104,16 @@ def train(settings: RunSettings, out: Path) -> dict[str, Any] | None:
     settings = run_folder.resolved(out, _absolute(settings))
     traces, own = training_traces(settings)
     labels = np.array([trace.label for trace in islice(traces, own)])
-    require_both_classes(labels, ", ".join(settings.data) or "the data")
-    if unlabelled := int((labels == Label.UNKNOWN).sum()):
-        logger.warning("%d traces have no label, and are not used.", unlabelled)
-    names = _runnable(settings, bool((labels >= 0).any()))
+    teacher = load_teacher(settings.distil_from) if settings.distil_from else None
+    if teacher is None:
+        require_both_classes(labels, ", ".join(settings.data) or "the data")
+        if unlabelled := int((labels == Label.UNKNOWN).sum()):
+            logger.warning("%d traces have no label, and are not used.", unlabelled)
+    names = _runnable(settings, bool(teacher or (labels >= 0).any()))
     inputs: dict[str, Any] = {
         "records": run_folder.digest(islice(traces, own)),
         "extra_records": run_folder.digest(traces[index] for index in range(own, len(traces))),
+        "teacher_digest": teacher and fingerprint(teacher),
     }
     run_folder.check_folder(out, settings, **inputs)
 
@@ -113,10 +124,15 @@ def train(settings: RunSettings, out: Path) -> dict[str, Any] | None:
     )
     folds, calibrate = settings.folds, settings.false_alarm_rate is not None
     data, origin, seed = with_extra_marked(states, own), states.origin, settings.seed
+    if lesson := teacher and teach(teacher, states, data, settings):
+        data = lesson.data
     roles = [
         assign_roles(data, f, folds if folds > 1 else 5, seed, calibrate) for f in range(folds)
     ]
-    fitters = [Fitter(r.split(data), settings, origin.blocks, states.columns, seed) for r in roles]
+    fitters = [
+        Fitter(r.split(data), settings, origin.blocks, states.columns, seed, bool(lesson))
+        for r in roles
+    ]
     unable = [name for name in names if not fitters[0].choices(DETECTORS[name])]
     names = _without(names, unable, "these states lack what they read", settings)
     needy = any(DETECTORS[name].needs_step_labels for name in names)
@@ -128,12 +144,28 @@ def train(settings: RunSettings, out: Path) -> dict[str, Any] | None:
     with run_folder.claim(out, settings, **inputs, origin=asdict(states.origin)):
         if jax.process_index() == 0:
             write_split(out, states.traces, roles)
+            if lesson:
+                write_model_labelled(out, states, lesson)
         # A detector follows its teacher in one job; every other is a job of its own.
         leaders = [DETECTORS[name].taught_by or name for name in names]
         groups = [list(compress(names, np.equal(leaders, one))) for one in dict.fromkeys(leaders)]
-        for fold, group in my_share([(fold, group) for fold in range(folds) for group in groups]):
+
+        def work(job: tuple[int, list[str]]) -> None:
+            fold, group = job
             for name in group:
-                _fit(name, fitters[fold], roles[fold], states, settings, out / f"fold-{fold}")
+                folder = out / f"fold-{fold}"
+                _fit(
+                    name,
+                    fitters[fold],
+                    roles[fold],
+                    replace(states, data=data),
+                    settings,
+                    folder,
+                    teacher,
+                )
+
+        jobs = my_share([(fold, group) for fold in range(folds) for group in groups])
+        side_by_side(work, jobs, states.small)
         wait_for_all("training")
         return (
             evaluate_folds(out, states, settings.draws, out) if jax.process_index() == 0 else None
@@ -141,7 +173,13 @@ def train(settings: RunSettings, out: Path) -> dict[str, Any] | None:
 
 
 def _fit(
-    name: str, fitter: Fitter, roles: Roles, states: States, settings: RunSettings, fold: Path
+    name: str,
+    fitter: Fitter,
+    roles: Roles,
+    states: States,
+    settings: RunSettings,
+    fold: Path,
+    distilled_from: Trained | None,
 ) -> None:
     if (fold / name / DESCRIPTION).exists():
         return
@@ -159,4 +197,5 @@ def _fit(
     offered = recipe.scores is not None and fold.name == "fold-0"
     profile = fit_profile(fitter.split, classifier.columns[0]) if offered else None
     seen = states.data.problems[roles.train | roles.validation | roles.calibration]
+    seen = seen if distilled_from is None else np.union1d(seen, distilled_from.seen)
     save_trained(Trained(name, classifier, states.origin, seen, profile), fold / name)

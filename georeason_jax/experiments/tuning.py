@@ -52,7 +52,9 @@ def adapt(trained: Trained, model: str, settings: DataSettings, out: Path) -> Tr
         for view in (trained.classifier.view(before), classifier.view(new.data))
     )
     profile = profile.rescaled(float(np.median(now) / np.median(was)))
-    adapted = replace(trained, classifier=classifier, origin=backbone.origin, profile=profile)
+    adapted = replace(
+        trained, classifier=classifier, origin=backbone.origin, profile=profile, answers=None
+    )
     save_trained(adapted, out)
     return adapted
 

@@ -123,8 +123,7 @@ def _fit(
 
     def dense() -> tuple[Lens, Array]:
         correct, wrong = data.fold(_add_moments, (Moments.init(width), Moments.init(width)))
-        pairs = _dense_eigenpairs(contrastive_matrix(correct, wrong, alpha), rank)
-        return _with_fixed_signs(pairs), jnp.stack([correct.weight, wrong.weight])
+        return _dense_lens(correct, wrong, alpha, rank)
 
     if solver == "eigh" or (solver == "auto" and width <= max(_DENSE_WIDTH, 64 * rank)):
         return dense()
@@ -177,12 +176,15 @@ def _class_weights(rows: Rows) -> Array:
 
 
 @partial(jax.jit, static_argnames="rank")
-def _dense_eigenpairs(matrix: Array, rank: int) -> Eigenpairs:
-    matrix = matrix.astype(jnp.float32)
+def _dense_lens(
+    correct: Moments, wrong: Moments, alpha: ArrayLike, rank: int
+) -> tuple[Lens, Array]:
+    matrix = contrastive_matrix(correct, wrong, alpha).astype(jnp.float32)
     spectrum, vectors = jnp.linalg.eigh(matrix)
     values, vectors = spectrum[::-1][:rank], vectors[:, ::-1][:, :rank]
     residual = relative_residual(vectors, matmul(matrix, vectors), values, jnp.abs(spectrum).max())
-    return Eigenpairs(vectors, values, residual)
+    lens = _with_fixed_signs(Eigenpairs(vectors, values, residual))
+    return lens, jnp.stack([correct.weight, wrong.weight])
 
 
 @jax.jit

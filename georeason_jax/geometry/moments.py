@@ -1,5 +1,6 @@
 """Streamed means and covariances, and the contrastive matrix of Eq. 4."""
 
+from functools import partial
 from typing import NamedTuple
 
 import chex
@@ -27,10 +28,11 @@ class Moments(NamedTuple):
     covariance: Array
 
     @staticmethod
+    @partial(jax.jit, static_argnums=0)
     def init(width: int) -> "Moments":
         """The moments of no rows."""
-        zeros = [jnp.zeros(shape, jnp.float32) for shape in [(), (width,), (width, width)]]
-        return Moments(*zeros)
+        shapes = (), (width,), (width, width)
+        return Moments(*(jnp.zeros(shape, jnp.float32) for shape in shapes))
 
     @staticmethod
     @jax.jit

@@ -12,11 +12,14 @@ from jax import Array
 from jax.sharding import AxisType, Mesh, NamedSharding
 from jax.typing import ArrayLike
 
+from georeason_jax.core.spool import slices
+
 T = TypeVar("T")
 Chunks = Callable[[], Iterable[tuple[ArrayLike, ArrayLike, ArrayLike]]]
 
 # A tile that stays in cache is read from memory once for both products of a pass.
 _TILE_ROWS = 512
+CHUNK_ROWS = 1024
 
 
 class Rows(NamedTuple):
@@ -55,11 +58,15 @@ class Streamed:
             chex.assert_rank(chunk, [2, 1, 1])
             chex.assert_equal_shape_prefix(chunk, 1)
             count = np.shape(chunk[0])[0]
-            if not any(isinstance(part, Array) for part in chunk):
-                count = max(64, 1 << (count - 1).bit_length())  # Few shapes, so few compiles.
-            rows = Rows(*(_placed(part, count) for part in chunk))
-            # Reading overlaps the previous chunk's work, but must not run further ahead.
-            total = add(jax.block_until_ready(total), rows, *constants)
+            pieces: Iterable[Any] = [map(_on_auto_axes, chunk)]
+            if not any(isinstance(part, Array) for part in chunk):  # One shape, so one program.
+                pieces = (
+                    [padded_rows(np.asarray(part)[rows]) for part in chunk]
+                    for rows in slices(count, CHUNK_ROWS)
+                )
+            for piece in pieces:
+                # Reading overlaps the previous piece's work, but must not run further ahead.
+                total = add(jax.block_until_ready(total), Rows(*piece), *constants)
         return total
 
     @staticmethod
@@ -89,12 +96,17 @@ def _fold_tiles(add: Callable[[T, Rows], T], total: T, rows: Rows) -> T:
     return jax.lax.fori_loop(0, -(-count // size), add_tile, total)
 
 
-def _placed(values: ArrayLike, count: int) -> Array:
-    """A host array padded with zeros to `count` rows; a device array left on its devices."""
-    if not isinstance(values, Array):
-        host = np.asarray(values, np.float32)
-        return jnp.asarray(np.pad(host, [(0, count - len(host))] + [(0, 0)] * (host.ndim - 1)))
-    sharding = values.sharding
+def padded_rows(values: np.ndarray, count: int = CHUNK_ROWS) -> np.ndarray:
+    """In float32, with rows of zeros up to `count`."""
+    values = np.asarray(values, np.float32)
+    if len(values) == count:
+        return values
+    return np.pad(values, [(0, count - len(values))] + [(0, 0)] * (values.ndim - 1))
+
+
+def _on_auto_axes(values: ArrayLike) -> Array:
+    """A device array is left on its devices."""
+    sharding = getattr(values, "sharding", None)
     if isinstance(sharding, NamedSharding) and AxisType.Explicit in sharding.mesh.axis_types:
         # Sums over a sharded axis are left to the compiler, which explicit axes forbid.
         names = sharding.mesh.axis_names

@@ -13,9 +13,9 @@ import jax
 import yaml
 from filelock import FileLock, Timeout
 
+from georeason_jax.core.cluster import wait_for_all
 from georeason_jax.core.errors import InputError
 from georeason_jax.core.files import check_format, plain, read_json, write_atomically, write_json
-from georeason_jax.core.runtime import wait_for_all
 from georeason_jax.core.trace import Trace
 from georeason_jax.traces import to_record
 

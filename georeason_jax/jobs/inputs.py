@@ -43,7 +43,9 @@ def load_model(settings: RunSettings) -> Backbone:
 def load_traces(settings: DataSettings) -> Sequence[Trace]:
     """The data, else the traces of the store in `states`, else the generated problems."""
     if settings.data or not settings.states:
-        traces: Sequence[Trace] = spooled(iter_traces(settings.data or ["generated"], settings))
+        traces: Sequence[Trace] = spooled(
+            iter_traces(settings.data or ["generated"], settings, settings.gold_column)
+        )
     elif is_store(Path(settings.states)):
         traces = listed_traces(Path(settings.states))
     else:

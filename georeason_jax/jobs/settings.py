@@ -35,6 +35,7 @@ class DataOptions:
 
     Attributes:
         data: Files, hub datasets as OWNER/NAME:SPLIT, or `generated`.
+        gold_column: The field with the right final answer, which marks traces that have no label.
         limit: Use a seeded, stratified sample of at most this many traces.
         skip_long: Leave out and count traces beyond the model's context, rather than stop.
         store: The folder of extracted states. By default, in the user's cache.
@@ -43,6 +44,7 @@ class DataOptions:
     """
 
     data: tuple[str, ...] = ()
+    gold_column: str | None = None
     limit: int | None = None
     skip_long: bool = False
     store: str | None = None
@@ -58,6 +60,8 @@ class RunOptions:
         model: A hub id or a folder. By default SmolLM2-135M-Instruct.
         revision: The model's branch, tag or commit.
         extra_data: More traces, which are only trained on.
+        distil_from: A detector, such as `default`, whose verdicts stand in for missing labels.
+        label_share: When distilling, the share of problems whose labels training may use.
         detectors: Which to run beside the three controls. By default, all that the data allows.
         folds: Cross-validation folds. 1 is a single split of 60, 20 and 20 percent.
         false_alarm_rate: Set thresholds by split conformal prediction, to flag at most this
@@ -68,6 +72,8 @@ class RunOptions:
     model: str | None = None
     revision: str | None = None
     extra_data: tuple[str, ...] = ()
+    distil_from: str | None = None
+    label_share: float = 1.0
     detectors: tuple[str, ...] = ()
     folds: int = 1
     false_alarm_rate: float | None = None
@@ -88,6 +94,11 @@ class RunSettings(RunOptions, DataSettings, DetectorSettings):
         require(self, 1, math.inf, "folds", "draws", "limit", "shards")
         require(self, 0, 2**31 - 1, "seed")
         require(self, 1e-6, 1 - 1e-6, "false_alarm_rate")
+        require(self, 0, 1, "label_share")
+        if self.distil_from and self.to_first_error:
+            raise InputError("a teacher must read whole traces; leave out --to-first-error")
+        if self.label_share < 1 and not self.distil_from:
+            raise InputError("--label-share needs --distil-from, to stand in for the other labels")
 
 
 @dataclass(frozen=True)

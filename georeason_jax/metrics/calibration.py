@@ -45,13 +45,18 @@ def calibration_error(probabilities: ArrayLike, outcomes: ArrayLike, bins: int =
     return float(np.average(abs(predicted - observed), weights=counts)) if len(counts) else np.nan
 
 
+def logit(chances: np.ndarray) -> np.ndarray:
+    """Finite even at 0 and 1."""
+    chances = np.clip(np.asarray(chances, float), CERTAINTY, 1 - CERTAINTY)
+    return np.log(chances / (1 - chances))
+
+
 def fit_platt(raw: np.ndarray, wrong: np.ndarray) -> np.ndarray:
     """Slope and offset on the logit, with a weak pull to no change that suits few traces."""
     # SciPy is slow to import, and scoring does not need it.
     from scipy.optimize import minimize
-    from scipy.special import logit
 
-    odds = logit(np.clip(raw, CERTAINTY, 1 - CERTAINTY))
+    odds = logit(raw)
 
     def loss(line: np.ndarray) -> float:
         logits = line[0] * odds + line[1]

@@ -92,6 +92,12 @@ def positions(lengths: np.ndarray) -> np.ndarray:
     return np.arange(lengths.sum()) - np.repeat(starts(lengths), lengths)
 
 
+def running_sum(values: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """`(total_steps,)`: the cumulative sum within each trace."""
+    sums = np.cumsum(values, dtype=np.float64)
+    return sums - np.repeat((sums - values)[starts(lengths)], lengths)
+
+
 def checked_labels(labels: ArrayLike, lengths: np.ndarray) -> np.ndarray:
     """The labels as integers, each a `Label` or a step of its trace."""
     labels = np.asarray(labels, int)

@@ -148,7 +148,7 @@ class Detector:
                 readable.append((index, tokens))
             except InputError as error:
                 yield index, error
-        wanted = self.trained.classifier.columns
+        wanted = self.trained.columns
         for place, columns in backbone.run([tokens for _, tokens in readable], wanted):
             (index, tokens), problem = readable[place], not_finite(columns)
             yield index, InputError(problem) if problem else columns | {TOKENS: tokens.counts}
@@ -194,10 +194,19 @@ class Detector:
             model: The model's id or folder, which must be the detector's.
             block: Counted from 1; it must be `self.block`.
         """
-        origin, width = self.trained.origin, np.shape(hidden)[-1]
         classifier = self.trained.classifier.fallback or self.trained.classifier
         readouts = [readout(name) for name in classifier.columns]
-        if any(each.branch for each in readouts):
+        self.check_states(model, block, np.shape(hidden)[-1])
+        if len(spans) != len(trace.steps):
+            raise InputError(f"got {len(spans)} spans for {len(trace.steps)} steps; give one each")
+        columns = read_token_states(hidden, np.asarray(spans)[trace.written_steps], readouts)
+        trained = replace(self.trained, classifier=classifier, answers=None)
+        return make_results(trained, [trace], StepData.of([columns]))[0]
+
+    def check_states(self, model: str, block: int, width: int) -> None:
+        """Refuses states of an answer that this detector cannot read."""
+        origin = self.trained.origin
+        if any(readout(name).branch for name in self.trained.classifier.columns):
             raise InputError(
                 "this detector asks its model about each step, which states of the answer alone "
                 'do not show; use Detector.load("small"), or train one on your model'
@@ -209,11 +218,6 @@ class Detector:
                 f"the detector reads block {self.block} of {origin.model} (width {origin.width}), "
                 f"not block {block} of {model} (width {width}). {_ADAPT}"
             )
-        if len(spans) != len(trace.steps):
-            raise InputError(f"got {len(spans)} spans for {len(trace.steps)} steps; give one each")
-        columns = read_token_states(hidden, np.asarray(spans)[trace.written_steps], readouts)
-        trained = replace(self.trained, classifier=classifier)
-        return make_results(trained, [trace], StepData.of([columns]))[0]
 
     def rank(self, prompt: str, answers: Sequence[Answer]) -> list[tuple[int, Result]]:
         """Each answer's index and result, the likeliest to be right first.
@@ -231,10 +235,14 @@ class Detector:
 
     def stream(self, prompt: str) -> Stream:
         """Starts an answer whose steps are scored as they are added."""
+        self.check_causal()
+        return Stream(self.trained, self.backbone, prompt)
+
+    def check_causal(self) -> None:
+        """Refuses to score a growing answer with a detector that looks ahead."""
         head = self.trained.classifier.head
         if not (isinstance(head, Hazard) and head.causal):
             raise InputError('this detector reads later steps; load one with head="hazard_causal"')
-        return Stream(self.trained, self.backbone, prompt)
 
     def save(self, folder: str | Path) -> None:
         """Writes JSON and safetensors. An existing detector is never overwritten."""

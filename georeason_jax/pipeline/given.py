@@ -1,6 +1,7 @@
 """A detector that scores from stored or exported states, with no language model."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from georeason_jax.backbone.readout import Columns
@@ -9,17 +10,20 @@ from georeason_jax.core.trace import Trace
 from georeason_jax.pipeline.detector import Detector, check_origin
 from georeason_jax.pipeline.saving import Trained
 from georeason_jax.states.exported import EXPORTED, exported_reader, tokenizer_of
-from georeason_jax.states.manifest import is_store, store_reader
+from georeason_jax.states.manifest import is_store, open_store, store_reader
 
 
 class StatesDetector(Detector):
     """For `georeason score --states`."""
 
     def __init__(self, trained: Trained, states: Path) -> None:
-        origin, classifier = trained.origin, trained.classifier
+        origin = trained.origin
         if is_store(states):
-            self._reader, given = store_reader(states, classifier.columns)
-            check_origin(origin, given)
+            stored = open_store(states)
+            check_origin(origin, stored.origin)
+            if not set(trained.columns) <= set(stored.columns):
+                trained = replace(trained, answers=None)  # The steps' risks must do.
+            self._reader = store_reader(stored, trained.columns)
         elif origin.model == EXPORTED:
             self._reader = exported_reader(states, tokenizer_of(origin))
         else:
@@ -33,7 +37,7 @@ class StatesDetector(Detector):
         """There is no model to spare."""
 
     def _read(self, traces: Mapping[int, Trace]) -> Iterator[tuple[int, Columns | InputError]]:
-        width, wanted = self.trained.origin.width, self.trained.classifier.columns
+        width, wanted = self.trained.origin.width, self.trained.columns
         for index, trace in traces.items():
             try:
                 columns = self._reader(trace)

@@ -7,6 +7,7 @@ import numpy as np
 from georeason_jax.core.data import StepData
 from georeason_jax.core.result import Result, StepResult
 from georeason_jax.core.trace import Trace
+from georeason_jax.detectors.endings import chance_right, endings
 from georeason_jax.metrics import decide
 from georeason_jax.pipeline.answers import gives_no_answer
 from georeason_jax.pipeline.saving import Trained
@@ -23,15 +24,19 @@ def make_results(trained: Trained, traces: Sequence[Trace], data: StepData) -> l
     assert profile is not None
     scores = classifier.scores(data)
     places, distances = profile.measure(classifier.view(data))
+    right = 1 - scores.peaks()
+    if trained.answers is not None:
+        right = chance_right(trained.answers, endings(data, scores))
     cuts = np.cumsum(data.lengths)[:-1]
     results = []
-    for trace, wrong, risks, path, predicted, unfamiliar in zip(
+    for trace, wrong, risks, path, predicted, unfamiliar, chance in zip(
         traces,
         np.split(scores.wrong, cuts),
         np.split(scores.first, cuts),
         np.split(places, cuts),
         decide(scores, classifier.threshold).tolist(),
         profile.unfamiliar(distances, data.lengths).tolist(),
+        right.tolist(),
         strict=True,
     ):
         # A blank step adds no risk, and keeps what the steps before it had.
@@ -47,8 +52,8 @@ def make_results(trained: Trained, traces: Sequence[Trace], data: StepData) -> l
         )
         first_error, p_error = step_number(trace, predicted), steps[-1].p_wrong
         # Above 0 for every real answer, so that one always beats a reply that gives none.
-        right = 0.0 if gives_no_answer("\n".join(trace.steps[-3:])) else max(1 - p_error, 1e-9)
+        chance = 0.0 if gives_no_answer("\n".join(trace.steps[-3:])) else max(chance, 1e-9)
         results.append(
-            Result(trace.id, trace.prompt, steps, first_error, p_error, unfamiliar, right)
+            Result(trace.id, trace.prompt, steps, first_error, p_error, unfamiliar, chance)
         )
     return results

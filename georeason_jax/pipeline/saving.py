@@ -14,13 +14,14 @@ from georeason_jax.core.errors import InputError
 from georeason_jax.core.files import check_format, read_json, write_atomically, write_json
 from georeason_jax.detectors import catalogue  # noqa: F401 (it defines the heads)
 from georeason_jax.detectors.base import PARTS, Part
-from georeason_jax.detectors.classifier import Classifier
+from georeason_jax.detectors.classifier import Classifier, of_the_model
+from georeason_jax.detectors.hazard import Hazard
 from georeason_jax.detectors.profile import Profile
 from georeason_jax.pipeline.migration import migrate
 
 FORMAT = 3
 DESCRIPTION, _ARRAYS = "detector.json", "arrays.safetensors"
-_ROLES = ("classifier", "profile")
+_ROLES = ("classifier", "profile", "answers")
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,7 @@ class Trained:
     Attributes:
         origin: The model whose states it reads.
         seen: Keys of the problems that fitting or tuning saw.
+        answers: The head for the final answer, if it was trained on outcomes.
     """
 
     name: str
@@ -37,6 +39,14 @@ class Trained:
     origin: Origin
     seen: np.ndarray = field(repr=False)
     profile: Profile | None = None
+    answers: Hazard | None = None
+
+    @property
+    def columns(self) -> list[str]:
+        """The readouts that scoring needs."""
+        return of_the_model(
+            [*self.classifier.columns, *(self.answers.columns if self.answers else ())]
+        )
 
 
 def check_free(folder: Path) -> None:
@@ -101,12 +111,13 @@ def load_trained(folder: Path) -> Trained:
             description, arrays = migrate(description, unflatten_dict(load(content), sep="/"))
         else:
             arrays = unflatten_dict(load(content), sep="|")
-        classifier, profile = (_rebuild(description[role], arrays, role) for role in _ROLES)
+        parts = {"answers": None} | description
+        classifier, profile, answers = (_rebuild(parts[role], arrays, role) for role in _ROLES)
         for each in filter(None, [classifier, classifier.fallback]):
             _check_threshold(each)
         seen = np.array([f"{key:016x}" for key in arrays["seen"].tolist()])
         origin = Origin(**description["origin"])
-        return Trained(description["name"], classifier, origin, seen, profile)
+        return Trained(description["name"], classifier, origin, seen, profile, answers)
     except InputError as error:
         raise InputError(f"{folder}: {error}") from None
     except (AttributeError, KeyError, TypeError, ValueError) as error:

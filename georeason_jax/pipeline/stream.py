@@ -1,5 +1,7 @@
 """Scores steps as they arrive."""
 
+import copy
+
 import numpy as np
 
 from georeason_jax.backbone.model import Backbone, check_finite
@@ -18,9 +20,15 @@ class Stream:
 
     def __init__(self, trained: Trained, backbone: Backbone, prompt: str) -> None:
         self._trained, self._backbone, self._prompt = trained, backbone, prompt
-        self._reader = Reader(backbone, trained.classifier.columns)
+        self._reader = Reader(backbone, trained.columns)
         self._steps: list[str] = []
         self._columns: Columns = {}
+
+    def fork(self) -> "Stream":
+        """The same answer so far, to be continued another way. The model's cache is shared."""
+        other = copy.copy(self)
+        other._reader, other._steps = self._reader.fork(), list(self._steps)
+        return other
 
     def add(self, step: str, last: bool = False) -> Result:
         """Reads one more step, and returns the result for the answer so far.

@@ -6,6 +6,7 @@ from georeason_jax.readouts.numbers import Doubt, Numbers, Reaction
 from georeason_jax.readouts.pooling import (
     Branch,
     Closing,
+    Ending,
     Max,
     Mean,
     Pooling,
@@ -19,6 +20,7 @@ __all__ = [
     "Branch",
     "Closing",
     "Doubt",
+    "Ending",
     "Likelihood",
     "Max",
     "Mean",

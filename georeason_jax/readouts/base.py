@@ -52,6 +52,7 @@ class TokenStates:
         hidden: For each block, the residual stream `(tokens, width)` after it.
         self_attention: For each block, `(tokens,)` log weights on oneself, summed over heads.
         numbers: The ids of the tokens that are all digits.
+        shared: Work that several readouts need, kept by the first of them.
     """
 
     hidden: Mapping[int | None, Any]
@@ -60,6 +61,7 @@ class TokenStates:
     self_attention: Mapping[int | None, Any] = field(default_factory=dict)
     head: Any = None  # An `OutputHead`.
     numbers: np.ndarray = field(default_factory=lambda: np.empty(0, np.int32))
+    shared: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -29,8 +29,10 @@ def _surprise(logits: jax.Array, numbers: jax.Array, targets: Targets, slots: Sl
 
 
 def _measure(states: TokenStates) -> _Surprise:
-    logits = states.head.logits(states.numbers, states.targets)
-    return _surprise(logits, states.numbers, states.targets, states.slots)
+    if "surprise" not in states.shared:
+        logits = states.head.logits(states.numbers, states.targets)
+        states.shared["surprise"] = _surprise(logits, states.numbers, states.targets, states.slots)
+    return states.shared["surprise"]
 
 
 @jax.jit

@@ -76,3 +76,9 @@ class Closing(Last, kind="closing"):
     """The last state of the question about the final answer. Every step's row holds it."""
 
     branch = "closing"
+
+
+class Ending(Mean, kind="ending"):
+    """The mean over that question."""
+
+    branch = "closing"

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from georeason_jax.detectors.catalogue import DETECTORS
@@ -84,8 +84,21 @@ def metrics_table(report: Mapping[str, Any]) -> Table:
         alone = {name: detectors[name].get("several_steps") for name in degenerate}
         scores = [f"{name} {Estimate(each['f1'])}" for name, each in alone.items() if each]
         note += f" F1 on traces of several steps alone: {', '.join(scores)}." if scores else ""
+    if math.isfinite(report.get("teacher_f1", math.nan)):
+        note += f" The teacher has F1 {Estimate(report['teacher_f1'])} on these traces."
     title = f"{report['traces']:,} test traces of {sources}, read by {report['model']}"
     return Table(title, header, rows, note)
+
+
+def run_tables(report: Mapping[str, Any]) -> list[Table]:
+    """Of a distilled run, agreement with the teacher comes first."""
+    tables = [metrics_table(report)] if report["detectors"] else []
+    if "agreement" not in report:
+        return tables
+    table = metrics_table(report["agreement"])
+    note = "This is not accuracy: the teacher's verdicts stand in for labels, mistakes included."
+    title = f"Agreement with the teacher on {table.title}"
+    return [replace(table, title=title, note=f"{table.note} {note}"), *tables]
 
 
 def official_table(report: Mapping[str, Any]) -> Table:

@@ -81,6 +81,7 @@ def print_result(result: Result, console: Console | None = None) -> None:
             *(_text(console, cell) for cell in cells), style="bold red" if marked else None
         )
     console.print(heading, grid, Text(result.verdict, "red" if flagged else ""), sep="\n")
+    console.print(Text(result.outlook))
     if result.unfamiliar:
         console.print(Text(UNFAMILIAR, "yellow"))
     console.print()

@@ -13,9 +13,9 @@ from typing import NamedTuple
 
 import jax
 
+from georeason_jax.core.cluster import wait_for_all
 from georeason_jax.core.errors import InputError
 from georeason_jax.core.files import write_atomically
-from georeason_jax.core.runtime import wait_for_all
 from georeason_jax.core.trace import Trace
 from georeason_jax.jobs.folder import claim, digest
 from georeason_jax.pipeline import Detector

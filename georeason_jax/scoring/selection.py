@@ -3,7 +3,7 @@
 import json
 import logging
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, Literal, NamedTuple
 
@@ -18,6 +18,7 @@ from georeason_jax.pipeline import Detector
 from georeason_jax.report.tables import Estimate, Table
 from georeason_jax.scoring.printing import chunks, results
 from georeason_jax.traces import ReadOptions, iter_entries
+from georeason_jax.traces.gold import marked_by_gold
 
 logger = logging.getLogger(__name__)
 
@@ -31,6 +32,12 @@ class Candidate(NamedTuple):
     final: list[Any]  # Its final answer as math-verify reads it; empty if it has none.
     right: bool | None
     kept: dict[str, Any]
+
+    @classmethod
+    def of(cls, trace: Trace, score: float, kept: dict[str, Any]) -> "Candidate":
+        text, known = trace.text_and_spans()[0], trace.label != Label.UNKNOWN
+        right = trace.label == Label.CLEAN if known else None
+        return cls(trace.id, text, score, parse(text), right, kept)
 
 
 def _votes(candidates: Sequence[Candidate], weights: np.ndarray) -> np.ndarray:
@@ -66,38 +73,20 @@ def _candidates(
     for chunk in chunks(iter_entries(location, replace(options, keep_columns=wanted))):
         for result, (trace, kept) in zip(results(detector, chunk), chunk, strict=True):
             if isinstance(trace, Trace):
-                text, right = trace.text_and_spans()[0], None
-                final = parse(text)
                 if gold is not None:
-                    right = verify(parse(f"${kept[gold]}$") + parse(str(kept[gold])), final)
-                elif trace.label != Label.UNKNOWN:
-                    right = trace.label == Label.CLEAN
+                    trace = marked_by_gold(replace(trace, first_error=Label.UNKNOWN), kept[gold])
                 score = result.p_answer_correct if isinstance(result, Result) else 0.0
-                yield trace.problem_key, Candidate(trace.id, text, score, final, right, kept)
+                yield trace.problem_key, Candidate.of(trace, score, kept)
 
 
-def select(
-    detector: Detector, location: str, options: ReadOptions, by: Rule, gold: str | None
-) -> Table | None:
-    """Prints a line for each problem. Returns each rule's accuracy, where outcomes are known."""
-    problems = defaultdict(list)
-    for problem, candidate in _candidates(detector, location, options, gold):
-        problems[problem].append(candidate)
-    if not problems:
-        raise InputError(f"{location} has no answer that can be read")
+def accuracies(problems: Iterable[Sequence[Candidate]]) -> Table | None:
+    """Of each rule, on the problems whose outcomes are all known."""
     hits, mixed = defaultdict(list), []
-    for candidates in problems.values():
-        wants = preferences(candidates)
-        best = candidates[wants[by].argmax()]
-        line = {"id": best.id, "response": best.text, "p_answer_correct": best.score}
-        line |= {"candidates": len(candidates)} | (
-            {"fields": plain(best.kept)} if best.kept else {}
-        )
-        print(json.dumps(line, default=str))
+    for candidates in problems:
         if None not in (right := [each.right for each in candidates]):
             mixed.append(len(set(right)) > 1)
             # A tie counts as a random pick among the tied, so the file's order gives nothing away.
-            for rule, values in wants.items():
+            for rule, values in preferences(candidates).items():
                 hits[rule].append(np.mean(np.array(right)[values == values.max()]))
     if not mixed:
         return None
@@ -111,3 +100,22 @@ def select(
     ]
     header = ["rule", f"all {len(mixed):,}", f"the {sum(mixed):,} with right and wrong answers"]
     return Table("Problems for which the pick is right, %", header, rows)
+
+
+def select(
+    detector: Detector, location: str, options: ReadOptions, by: Rule, gold: str | None
+) -> Table | None:
+    """Prints a line for each problem. Returns each rule's accuracy, where outcomes are known."""
+    problems = defaultdict(list)
+    for problem, candidate in _candidates(detector, location, options, gold):
+        problems[problem].append(candidate)
+    if not problems:
+        raise InputError(f"{location} has no answer that can be read")
+    for candidates in problems.values():
+        best = candidates[preferences(candidates)[by].argmax()]
+        line = {"id": best.id, "response": best.text, "p_answer_correct": best.score}
+        line |= {"candidates": len(candidates)} | (
+            {"fields": plain(best.kept)} if best.kept else {}
+        )
+        print(json.dumps(line, default=str))
+    return accuracies(problems.values())

@@ -11,6 +11,8 @@ import numpy as np
 from georeason_jax.core.data import WORDS, Origin, StepData
 from georeason_jax.core.trace import Trace
 
+_SMALL = 1 << 25  # Numbers in a column.
+
 
 @dataclass(frozen=True)
 class States:
@@ -29,6 +31,11 @@ class States:
     columns: Sequence[str]
     keys: np.ndarray = field(default_factory=lambda: np.empty(0))
     skipped: Sequence[int] = ()
+
+    @property
+    def small(self) -> bool:
+        """Whether several copies of a few columns fit in memory with ease."""
+        return int(self.data.lengths.sum()) * max(self.origin.width, 1024) <= _SMALL
 
 
 class TokenCounts:

@@ -2,6 +2,8 @@
 
 import time
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,9 +11,11 @@ import numpy as np
 import pyarrow
 
 from georeason_jax.backbone.layout import Encoded
-from georeason_jax.backbone.model import Backbone, check_finite, describe
+from georeason_jax.backbone.model import Backbone, check_finite, describe, not_finite
+from georeason_jax.backbone.readout import Columns
+from georeason_jax.core.cluster import wait_for_all
 from georeason_jax.core.errors import InputError
-from georeason_jax.core.runtime import cache_home, wait_for_all
+from georeason_jax.core.runtime import cache_home
 from georeason_jax.core.spool import Selection, Spool
 from georeason_jax.core.trace import Trace
 from georeason_jax.states.base import States, TokenCounts, step_data
@@ -69,6 +73,21 @@ def _jobs(
             yield np.compress(wanted, columns).tolist(), rows[pattern == number]
 
 
+@contextmanager
+def _writer(store: Store) -> Iterator[Callable[[dict[bytes, Columns]], None]]:
+    """Writes one shard at a time in a thread, so that the device does not wait for the disk."""
+    with ThreadPoolExecutor(1) as pool:
+        last = pool.submit(lambda: None)
+
+        def write(shard: dict[bytes, Columns]) -> None:
+            nonlocal last
+            last.result()
+            last = pool.submit(store.write, shard)
+
+        yield write
+        last.result()
+
+
 def extract(
     backbone: Backbone,
     traces: Sequence[Trace],
@@ -93,21 +112,23 @@ def extract(
     jobs = list(_jobs(group.agreed(store.lacking(keys, columns)), columns, rows))
 
     done, total = 0, sum(int(sizes[rows].sum()) for _, rows in jobs)
-    for wanted, rows in jobs:
-        progress(done, total)
-        shard, size, since = {}, 0, time.monotonic()
-        for place, result in backbone.run(Selection(encoded, rows), wanted):
-            check_finite(result, traces[rows[place]])
-            if group.leads:
-                shard[keys[rows[place]].tobytes()] = result
-                size += sum(values.nbytes for values in result.values())
-            if shard and (size > SHARD_BYTES or time.monotonic() - since > SHARD_SECONDS):
-                store.write(shard)
-                shard, size, since = {}, 0, time.monotonic()
-            done += int(sizes[rows[place]])
+    with _writer(store) as write:
+        for wanted, rows in jobs:
             progress(done, total)
-        if shard:
-            store.write(shard)
+            shard, size, since = {}, 0, time.monotonic()
+            for place, result in backbone.run(Selection(encoded, rows), wanted):
+                if not_finite(result):
+                    check_finite(result, traces[rows[place]])
+                if group.leads:
+                    shard[keys[rows[place]].tobytes()] = result
+                    size += sum(values.nbytes for values in result.values())
+                if shard and (size > SHARD_BYTES or time.monotonic() - since > SHARD_SECONDS):
+                    write(shard)
+                    shard, size, since = {}, 0, time.monotonic()
+                done += int(sizes[rows[place]])
+                progress(done, total)
+            if shard:
+                write(shard)
     wait_for_all("extraction")
     store.refresh()
     return States(traces, data, backbone.origin, tuple(columns), keys, skipped)

@@ -153,14 +153,13 @@ def open_store(root: Path, traces: Sequence[Trace] | None = None) -> States:
     return States(traces, step_data(traces, read), origin, columns, chosen)
 
 
-def store_reader(root: Path, columns: Sequence[str]) -> tuple[Callable[[Trace], Columns], Origin]:
-    """Gives these columns of any trace in the store, and says whose states they are."""
-    states = open_store(root)
+def store_reader(states: States, columns: Sequence[str]) -> Callable[[Trace], Columns]:
+    """Gives these columns of any trace in an opened store."""
     rows = {_text(to_record(trace)): row for row, trace in enumerate(states.traces)}
 
     def read(trace: Trace) -> Columns:
         if (row := rows.get(_text(to_record(trace)))) is None:
-            raise InputError(f"it is not in {root}; extract it first")
+            raise InputError("it is not in the store; extract it first")
         return {name: states.data.read(name, row) for name in (*columns, TOKENS)}
 
-    return read, states.origin
+    return read

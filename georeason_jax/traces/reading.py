@@ -12,6 +12,7 @@ from georeason_jax.core.errors import InputError
 from georeason_jax.core.trace import Label, Trace
 from georeason_jax.traces.fields import Fields, Reading
 from georeason_jax.traces.generated import GENERATED, generated_traces
+from georeason_jax.traces.gold import marked_by_gold
 from georeason_jax.traces.labels import doubts
 from georeason_jax.traces.locations import open_location
 from georeason_jax.traces.options import DEFAULT_OPTIONS, ReadOptions
@@ -93,15 +94,16 @@ def read_traces(locations: Sequence[str], options: ReadOptions = DEFAULT_OPTIONS
 
 
 def iter_traces(
-    locations: Sequence[str], options: ReadOptions = DEFAULT_OPTIONS
+    locations: Sequence[str], options: ReadOptions = DEFAULT_OPTIONS, gold: str | None = None
 ) -> Iterator[Trace]:
-    """`read_traces`, a trace at a time."""
+    """`read_traces`, a trace at a time. The field `gold` marks those that have no label."""
     uses = Counter[int]()
     for location in [locations] if isinstance(locations, str | Path) else locations:
         count = renamed = 0
-        for item in iter_records(location, options):
+        for item, kept in iter_entries(location, replace(options, keep_columns=gold)):
             if isinstance(item, BadRecord):
                 raise InputError(item.message)
+            item = marked_by_gold(item, kept.get(gold)) if gold else item
             unique = _unique(item.id, uses)
             renamed += unique != item.id
             count += 1

@@ -2,6 +2,7 @@
 
 import logging
 import shutil
+import threading
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -10,6 +11,7 @@ import jax
 logger = logging.getLogger(__name__)
 
 State = TypeVar("State")
+_ORBAX = threading.Lock()  # It numbers its operations with one counter for all threads.
 
 
 def _saved(folder: Path) -> list[Path]:
@@ -36,7 +38,8 @@ def save(folder: Path, epoch: int, state: Any) -> None:
     """Writes the state, then removes all but this checkpoint and the one before it."""
     folder.mkdir(parents=True, exist_ok=True)
     leaves = jax.device_get(jax.tree.leaves(state))
-    _checkpointer().save(folder.resolve() / f"{epoch:06d}", leaves, force=True)
+    with _ORBAX:
+        _checkpointer().save(folder.resolve() / f"{epoch:06d}", leaves, force=True)
     for old in _saved(folder)[2:]:
         shutil.rmtree(old)
 
@@ -46,7 +49,8 @@ def restore(folder: Path, like: State) -> State:
     leaves, structure = jax.tree.flatten(like)
     for path in _saved(folder):
         try:
-            loaded = _checkpointer().restore(path, jax.device_get(leaves))
+            with _ORBAX:
+                loaded = _checkpointer().restore(path, jax.device_get(leaves))
         except Exception:  # Orbax and TensorStore report damage with many types.
             logger.warning("%s is damaged, so training goes back to before it.", path)
             continue

@@ -1,4 +1,8 @@
-"""Full-batch minimisation by optax's L-BFGS, as one program over any number of chunks."""
+"""Full-batch minimisation along optax's L-BFGS directions, in a form that `vmap` keeps fast.
+
+optax's line search branches, and under `vmap` a branch copies its data for each problem. Here
+every iteration measures the loss once, and either takes its step or shortens it.
+"""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -21,43 +25,39 @@ class Minimum(NamedTuple):
     converged: jax.Array
 
 
-def summed(loss: Callable[[Tree, jax.Array], jax.Array], count: Any) -> Callable[[Tree], jax.Array]:
-    """The sum of `loss(params, index)` over `count` indices. Its gradient stores no part."""
-
-    def both(params: Tree) -> tuple[jax.Array, Tree]:
-        def add(index: jax.Array, total: Tree) -> Tree:
-            return optax.tree.add(total, jax.value_and_grad(loss)(params, index))
-
-        return lax.fori_loop(0, count, add, (jnp.zeros(()), optax.tree.zeros_like(params)))
-
-    @jax.custom_jvp
-    def total(params: Tree) -> jax.Array:
-        return both(params)[0]
-
-    @total.defjvp
-    def _(primals: tuple[Tree], tangents: tuple[Tree]) -> tuple[jax.Array, jax.Array]:
-        value, gradient = both(*primals)
-        return value, optax.tree.vdot(gradient, *tangents)
-
-    return total
+class _Point(NamedTuple):
+    params: Tree
+    value: jax.Array
+    grad: Tree
+    uphill: Tree
+    memory: Tree
 
 
-def minimise(loss: Callable[[Tree], jax.Array], params: Tree, iterations: Any) -> Minimum:
-    """Starts from `params`, scaled so that the loss curves about equally in each."""
-    solver, measure = optax.lbfgs(), optax.value_and_grad_from_state(loss)
+def minimise(
+    measure: Callable[[Tree], tuple[jax.Array, Tree]], params: Tree, limit: Any
+) -> Minimum:
+    """`measure` gives the loss and its gradient. The loss should curve about equally each way."""
+    directions, zeros = optax.scale_by_lbfgs(), optax.tree.zeros_like(params)
+    blank = directions.init(params)
 
-    def step(carry: tuple[Tree, Tree]) -> tuple[Tree, Tree]:
-        params, state = carry
-        value, grad = measure(params, state=state)
-        changes, state = solver.update(grad, state, params, value=value, grad=grad, value_fn=loss)
-        return optax.apply_updates(params, changes), state
+    def advance(state: tuple[_Point, jax.Array, jax.Array]) -> tuple[_Point, jax.Array, jax.Array]:
+        old, step, count = state
+        params = optax.tree.add_scale(old.params, -step, old.uphill)
+        value, grad = measure(params)
+        before, after = (optax.tree.vdot(each, old.uphill) for each in (old.grad, grad))
+        # Near the minimum, rounding hides the fall in the loss, but not the change in its slope.
+        level = (value <= old.value * (1 + 1e-5)) & (jnp.abs(after) < 0.9 * before)
+        better = (value < old.value - 1e-4 * step * before) | level
+        # Where the loss curves downwards, what was learnt of its curvature would mislead.
+        uphill, memory = directions.update(
+            grad, optax.tree.where(after < before, old.memory, blank), params
+        )
+        new = _Point(params, value, grad, uphill, memory)
+        return optax.tree.where(better, new, old), jnp.where(better, 1.0, 0.3 * step), count + 1
 
-    def converged(state: Tree) -> jax.Array:
-        small = optax.tree.norm(optax.tree.get(state, "grad")) < _TOLERANCE
-        return small & (optax.tree.get(state, "count") > 0)
+    def converged(point: _Point) -> jax.Array:
+        return jnp.isfinite(point.value) & (optax.tree.norm(point.grad) < _TOLERANCE)
 
-    def going(carry: tuple[Tree, Tree]) -> jax.Array:
-        return ~converged(carry[1]) & (optax.tree.get(carry[1], "count") < iterations)
-
-    params, state = lax.while_loop(going, step, (params, solver.init(params)))
-    return Minimum(params, optax.tree.get(state, "count"), converged(state))
+    start = _Point(params, jnp.float32(jnp.inf), zeros, zeros, blank), jnp.float32(1), jnp.int32(0)
+    end, _, count = lax.while_loop(lambda s: ~converged(s[0]) & (s[2] < limit), advance, start)
+    return Minimum(end.params, count, converged(end))

@@ -25,7 +25,7 @@ logger = logging.getLogger(__name__)
 _CURVATURE = 0.05
 # Later causes start out rare, so that the first explains what several could.
 _RARE = -4.0
-_CHUNK_ROWS = 256
+_CHUNK_ROWS, _WIDTH_UNIT = 256, 32
 
 
 class Coefficients(TypedDict):
@@ -52,15 +52,14 @@ class NoisyOr(nn.Module):
         return either
 
 
-class Group(NamedTuple):
-    """One trace's features `(n, features)` and 0/1 targets `(n,)`.
+class Rows(NamedTuple):
+    """Features `(n, features)`, and targets `(n,)` from 0 to 1.
 
-    Without targets the rows are a bag, of which at least one is known to be positive.
+    A group whose targets are -1 is a bag, of which at least one row is known to be positive.
     """
 
-    trace: int  # Its index among the groups.
     features: np.ndarray
-    targets: np.ndarray | None
+    targets: np.ndarray
 
 
 class Regression(NamedTuple):
@@ -90,71 +89,66 @@ def negative_log_likelihood(logits: jax.Array, targets: jax.Array, bags: jax.Arr
 
 
 @partial(jax.jit, static_argnames="model")
+@partial(jax.vmap, in_axes=(None, None, None, None, 0, 0))
 def _fit(
-    model: NoisyOr,
-    chunks: _Chunk,
-    count: int,
-    limit: int,
-    variances: jax.Array,
-    held_out: jax.Array,
+    model: NoisyOr, chunks: _Chunk, count: int, limit: int, variances: jax.Array, fold: jax.Array
 ) -> Regression:
-    """The fits share no weight, so one solver minimises their sum in one pass over the rows."""
+    """One fit. Mapped, the fits share each pass over the rows."""
     # The solver's variables are in units of each weight's rough standard error.
     information = _CURVATURE * ((chunks.targets >= 0) | (chunks.bags < chunks.bags.shape[1])).sum()
     shrunk = 1 / (1 + information * variances)
     units = {"slopes": jnp.sqrt(variances * shrunk), "intercepts": information**-0.5}
 
-    @partial(jax.vmap, in_axes=(0, 0, None))
-    def losses(params: Coefficients, fold: jax.Array, chunk: _Chunk) -> jax.Array:
-        """On the rows that it trains on, and on those that it holds out."""
-        logits = jnp.asarray(model.apply({"params": params}, chunk.features))
-        each, held = negative_log_likelihood(logits, chunk.targets, chunk.bags), chunk.folds == fold
-        return jnp.stack([each.sum(where=~held), each.sum(where=held & (chunk.counted > 0))])
-
-    def on_chunk(free: Coefficients, index: jax.Array) -> jax.Array:
+    def losses(free: Coefficients, index: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """Of one chunk: on the rows that it trains on, and on those that it holds out."""
         chunk = jax.tree.map(lambda leaf: leaf[index], chunks)
-        return losses(optax.tree.mul(free, units), held_out, chunk)
+        logits = jnp.asarray(model.apply({"params": optax.tree.mul(free, units)}, chunk.features))
+        each, held = negative_log_likelihood(logits, chunk.targets, chunk.bags), chunk.folds == fold
+        return each.sum(where=~held), each.sum(where=held & (chunk.counted > 0))
 
-    def objective(free: Coefficients) -> jax.Array:
-        prior = (shrunk * jnp.square(free["slopes"])).sum() / 2
-        return prior + lbfgs.summed(lambda *at: on_chunk(*at)[:, 0].sum(), count)(free)
+    def prior(free: Coefficients) -> jax.Array:
+        return (shrunk * jnp.square(free["slopes"])).sum() / 2
 
-    rare = _RARE * np.tile(np.arange(len(model.widths)) > 0, (len(variances), 1))
+    def measure(free: Coefficients) -> tuple[jax.Array, Coefficients]:
+        def add(index: jax.Array, total: Any) -> Any:
+            return optax.tree.add(total, jax.value_and_grad(lambda f: losses(f, index)[0])(free))
+
+        return jax.lax.fori_loop(0, count, add, jax.value_and_grad(prior)(free))
+
+    rare = _RARE * (np.arange(len(model.widths)) > 0)
     start = {"slopes": 0 * variances, "intercepts": rare / units["intercepts"]}
-    free, iterations, converged = lbfgs.minimise(objective, start, limit)
-    held_out_loss = jax.lax.fori_loop(
-        0, count, lambda i, total: total + on_chunk(free, i)[:, 1], jnp.zeros(len(variances))
-    )
+    free, iterations, converged = lbfgs.minimise(measure, start, limit)
+    held_out_loss = jax.lax.fori_loop(0, count, lambda i, total: total + losses(free, i)[1], 0.0)
     return Regression(optax.tree.mul(free, units), held_out_loss, iterations, converged)
 
 
 def _chunks(
-    groups: Iterable[Group], sizes: np.ndarray, folds: np.ndarray, counted: np.ndarray, width: int
+    parts: Iterable[Rows], sizes: np.ndarray, folds: np.ndarray, counted: np.ndarray, width: int
 ) -> tuple[_Chunk, int]:
-    """Chunks of one shape that split no group, in an array of a common size, and their count."""
-    height, places, cursor = power_of_two(int(sizes.max()), _CHUNK_ROWS), [], 0
+    """Chunks of one shape that split no group, in an array of a common size, and their count.
+
+    Features that are narrower than `width` come last in their row.
+    """
+    height, firsts, cursor = power_of_two(int(sizes.max()), _CHUNK_ROWS), [], 0
     for size in sizes.tolist():
         cursor += -cursor % height * (cursor % height + size > height)
-        places.append(divmod(cursor, height))
+        firsts.append(cursor)
         cursor += size
-    shape = (half_octave(cursor, 8 * height) // height, height)
-    labels = (np.full(shape, fill, np.int32) for fill in (-1, height, 0, 0))
-    chunks = _Chunk(scratch_array((*shape, width), np.float32), *labels)
-    for index, features, targets in groups:
-        number, first = places[index]
-        place = number, slice(first, first + len(features))
-        chunks.features[place], chunks.folds[place] = features, folds[index]
-        chunks.counted[place] = counted[index]
-        if targets is None:
-            chunks.bags[place] = first
-        else:
-            chunks.targets[place] = targets
-    return chunks, -(-cursor // height)
+    total, first = half_octave(cursor, 8 * height), np.repeat(firsts, sizes)
+    places, done = first + np.arange(len(first)) - np.repeat(np.cumsum(sizes) - sizes, sizes), 0
+    labels = (np.full(total, fill, np.int32) for fill in (height, 0, 0))
+    flat = _Chunk(scratch_array((total, width), np.float32), np.full(total, -1, "f"), *labels)
+    for features, targets in parts:
+        here, done = places[done : done + len(targets)], done + len(targets)
+        flat.features[here, width - features.shape[1] :], flat.targets[here] = features, targets
+    flat.bags[places] = np.where(flat.targets[places] < 0, first % height, height)
+    flat.folds[places], flat.counted[places] = folds.repeat(sizes), counted.repeat(sizes)
+    return _Chunk(*(x.reshape(-1, height, *x.shape[1:]) for x in flat)), -(-cursor // height)
 
 
 def fit_logistic(
     model: NoisyOr,
-    groups: Iterable[Group],
+    parts: Iterable[Rows],
     sizes: np.ndarray,
     variances: np.ndarray,
     folds: np.ndarray | None = None,
@@ -164,7 +158,7 @@ def fit_logistic(
     """The most probable coefficients under Gaussian priors. Intercepts have none.
 
     Args:
-        groups: The standardised rows, in any order.
+        parts: The standardised rows of all groups in order, cut anywhere.
         sizes: `(groups,)`, the rows in each.
         variances: `(fits, features)`, each slope's prior variance (scikit-learn's C). A zero
             leaves that feature out of that fit.
@@ -176,7 +170,11 @@ def fit_logistic(
     folds = np.zeros(len(sizes), int) if folds is None else folds
     held_out = np.full(len(variances), -1) if held_out is None else held_out
     counted = np.ones(len(sizes), bool) if counted is None else counted
-    chunks, count = _chunks(groups, sizes, folds, counted, sum(model.widths))
+    # Designs of nearly one width share a program.
+    spare = -sum(model.widths) % _WIDTH_UNIT
+    model = NoisyOr((spare + model.widths[0], *model.widths[1:]))
+    variances = np.pad(variances, [(0, 0), (spare, 0)])
+    chunks, count = _chunks(parts, sizes, folds, counted, sum(model.widths))
     # A CPU reads the mapped file in place, so it takes what would not fit on an accelerator.
     device = jax.local_devices()[0]
     if chunks.features.nbytes > (device.memory_stats() or {}).get("bytes_limit", np.inf) / 2:
@@ -185,6 +183,8 @@ def fit_logistic(
     found = jax.device_get(
         _fit(model, chunks, count, lbfgs.ITERATIONS, np.float32(variances), np.int32(held_out))
     )
+    found = found._replace(iterations=found.iterations.max(), converged=found.converged.all())
+    found.params["slopes"] = found.params["slopes"][:, spare:]
     if not found.converged:
         logger.warning("A regression did not converge in %d iterations.", found.iterations)
     return found

@@ -11,10 +11,10 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from georeason_jax.core.batches import STEPS_PER_BATCH, Batch, batches, plan_batches
+from georeason_jax.core.batches import STEPS_PER_BATCH, Batch, make_batch, plan_batches
 from georeason_jax.core.data import StepData
 from georeason_jax.core.errors import InputError
-from georeason_jax.core.runtime import replicated
+from georeason_jax.core.runtime import placed
 from georeason_jax.core.settings import TrainingSettings
 from georeason_jax.training import checkpoints
 
@@ -41,6 +41,12 @@ class TrainState(NamedTuple):
     epoch: np.ndarray
 
 
+class Best(NamedTuple):
+    params: Tree
+    metric: float
+    epoch: int
+
+
 def _optimiser(learning_rate: Any, weight_decay: Any) -> optax.GradientTransformation:
     return optax.chain(
         optax.clip_by_global_norm(1.0), optax.adamw(learning_rate, weight_decay=weight_decay)
@@ -52,7 +58,7 @@ def _init_optimiser(params: Tree) -> Tree:
     return _optimiser(0.0, 0.0).init(params)
 
 
-@partial(jax.jit, static_argnames="objective", donate_argnames=("params", "optimiser"))
+@partial(jax.jit, static_argnames="objective", donate_argnames="optimiser")
 def update(
     objective: Objective,
     params: Tree,
@@ -88,10 +94,12 @@ def run_epoch(
 ) -> TrainState:
     """One shuffled pass over the data."""
     epoch, rates = int(state.epoch), (settings.learning_rate, settings.weight_decay)
-    # Updates reuse their inputs' memory, which `best_params` may share.
-    params, optimiser = jax.tree.map(jnp.copy, state.params), state.optimiser
-    for number, batch in enumerate(batches(data, columns, plan_batches(data, seed=(seed, epoch)))):
-        position = (seed, epoch, number)
+    params, optimiser = state.params, state.optimiser
+    for number, members in enumerate(plan_batches(data, seed=(seed, epoch))):
+        batch, position = (
+            placed(make_batch(data, members, columns), split=True),
+            (seed, epoch, number),
+        )
         params, optimiser = update(objective, params, optimiser, constants, batch, rates, position)
         if number % 8 == 7:  # Bounds the batches that wait in the device's queue.
             jax.block_until_ready(params)
@@ -99,8 +107,8 @@ def run_epoch(
 
 
 def initial_state(params: Tree) -> TrainState:
-    params = jax.device_put(params, replicated())
-    optimiser = jax.device_put(_init_optimiser(params), replicated())
+    params = placed(params)
+    optimiser = placed(_init_optimiser(params))
     return TrainState(params, optimiser, params, np.array(-np.inf), np.array(0), np.array(0))
 
 
@@ -110,18 +118,18 @@ def train(
     constants: Tree,
     data: StepData,
     columns: Sequence[str],
-    metric: Callable[[Tree], float],
+    metric: Callable[[Tree], float] | None,
     settings: TrainingSettings,
     seed: int,
     folder: Path | None = None,
-) -> Tree:
-    """Returns the parameters of the epoch with the highest `metric`, such as validation AUROC.
+) -> Best:
+    """Returns the epoch with the highest `metric`, such as validation AUROC, or else the last.
 
-    With a `folder`, the state is saved there from time to time and at the end, and a later call
-    continues from it to the same result.
+    With a `folder`, the state is saved there from time to time, and a later call continues from it
+    to the same result.
     """
     state = initial_state(params)
-    constants = jax.device_put(constants, replicated())
+    constants = placed(constants)
     if folder is not None:
         state = checkpoints.restore(folder, state)
 
@@ -132,7 +140,7 @@ def train(
     saved = time.monotonic()
     while not finished():
         state = run_epoch(objective, state, constants, data, columns, settings, seed)
-        if not np.isfinite(value := metric(state.params)):
+        if not np.isfinite(value := metric(state.params) if metric else float(state.epoch)):
             raise InputError(
                 "the validation AUROC is undefined; the data needs both correct and wrong steps "
                 "in every split, so add traces"
@@ -140,7 +148,7 @@ def train(
         if value > state.best_metric:
             best = {"best_metric": np.array(value), "best_epoch": state.epoch}
             state = state._replace(best_params=state.params, **best)
-        if folder is not None and (finished() or time.monotonic() - saved > CHECKPOINT_SECONDS):
+        if folder is not None and time.monotonic() - saved > CHECKPOINT_SECONDS:
             checkpoints.save(folder, int(state.epoch), state)
             saved = time.monotonic()
-    return jax.device_get(state.best_params)
+    return Best(jax.device_get(state.best_params), float(state.best_metric), int(state.best_epoch))

@@ -3,6 +3,7 @@ import json
 import shutil
 import subprocess
 import sys
+from functools import partial
 
 import jax
 import numpy as np
@@ -12,10 +13,13 @@ from jax._src.cudnn import fused_attention_stablehlo
 from safetensors.numpy import load_file, save_file
 
 from georeason_jax import Backbone, InputError, Trace
+from georeason_jax.backbone import decoder
 from georeason_jax.backbone.attention import plan_tiles, row_attention, tiled_attention
 from georeason_jax.backbone.decoder import run_block
+from georeason_jax.backbone.engine import block_for_nvidia
+from georeason_jax.backbone.layout import Encoded
 from georeason_jax.backbone.linear import apply_linear, make_linear
-from georeason_jax.backbone.packing import make_pack, plan_packs
+from georeason_jax.backbone.packing import Grid, make_pack, plan_grids, plan_packs
 from georeason_jax.backbone.precision import fastest_on_cpu
 from georeason_jax.backbone.stream import Reader
 from georeason_jax.traces import generated_traces
@@ -84,17 +88,54 @@ def test_only_the_blocks_asked_for_are_read(tiny_model, tmp_path):
 
 @pytest.mark.parametrize("window", [None, 19])
 def test_the_gpu_layout_gives_the_same_attention(backbone, window):
-    pack = make_pack(backbone.encode([*ANSWERS[:3], TRACES[1]]))
+    encoded, branches = backbone.encode([*ANSWERS[:3], *TRACES]), {"step": np.arange(5, dtype="i")}
+    members, grid = next(plan_grids(encoded, 512, 4, branches))
+    pack = make_pack([encoded[index] for index in members], branches, grid=grid)
+    assert grid.height > 1
     rng, size = np.random.default_rng(0), len(pack.tokens)
-    query, key, value = (
-        jax.numpy.array(rng.standard_normal((size, heads, 8), "f")) for heads in (6, 2, 2)
+    inputs = [jax.numpy.array(rng.standard_normal((size, heads, 8), "f")) for heads in (6, 2, 2)]
+    tiled = tiled_attention(*inputs, plan_tiles(pack.ends, pack.positions, size), window)
+    rows = row_attention(*inputs, pack.rectangle, window, implementation="xla")
+    for ours, theirs in zip(rows, tiled, strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-4)
+
+
+def test_an_accelerator_s_packs_have_one_size_and_give_the_same_states(tiny_model, monkeypatch):
+    plain, gridded = (Backbone.load(tiny_model, layout="review") for _ in range(2))
+    gridded.pack_tokens, gridded.pack_rows, gridded.jax_engine._cudnn = 4096, 8, True
+    monkeypatch.setattr(decoder, "row_attention", partial(row_attention, implementation="xla"))
+    traces = [*generated_traces(70), *ANSWERS]
+    sizes = {len(pack.tokens) for _, pack in gridded._packs(plain.encode(traces), {})}
+    assert sizes == {4096}
+    columns = ["mean@3", "branch@2", "closing@3", "doubt@2", "attention@2"]
+    for ours, theirs in zip(*(b.extract(traces, columns) for b in (gridded, plain)), strict=True):
+        for name in columns:
+            np.testing.assert_allclose(ours[name], theirs[name], atol=1e-3)
+
+
+def test_one_long_trace_among_short_ones_pads_none_of_them():
+    traces = [
+        Encoded(np.arange(n, dtype="i") + n, np.array([[0, 9], [9, n]])) for n in range(400, 460)
+    ]
+    traces.append(Encoded(np.zeros(8300, "i"), np.array([[0, 9], [9, 8300]])))
+    plans = list(plan_grids(traces, 2048, 8))
+    assert [grid[:2] for _, grid in plans] == [(1, 16384), (8, 2048), (8, 2048)]
+    assert sorted(index for members, _ in plans for index in members) == list(range(61))
+
+
+@pytest.mark.skipif(jax.default_backend() != "gpu", reason="cuDNN needs an NVIDIA GPU")
+def test_cudnn_gives_the_states_of_the_plain_path(tiny_model):
+    fused, plain = (
+        Backbone.load(tiny_model, precision="bfloat16", layout="review") for _ in range(2)
     )
-    tiled, _ = tiled_attention(
-        query, key, value, plan_tiles(pack.ends, pack.positions, size), window
-    )
-    rows = row_attention(query, key, value, pack.rectangle(), window, implementation="xla")
-    real = np.concatenate(pack.paths)
-    np.testing.assert_allclose(rows[real], tiled[real], atol=1e-4)
+    assert fused.jax_engine._cudnn
+    plain.jax_engine._cudnn = False
+    for name in ("mean@3", "branch@3", "attention@3"):
+        ours, theirs = (
+            np.concatenate([each[name] for each in b.extract([*TRACES, *ANSWERS], [name])])
+            for b in (fused, plain)
+        )
+        assert np.linalg.norm(ours - theirs) < 0.02 * np.linalg.norm(theirs)
 
 
 @pytest.mark.parametrize(
@@ -106,6 +147,28 @@ def test_lower_precisions_stay_close(backbone, tiny_model, precision, error):
         for b in (backbone, Backbone.load(tiny_model, precision=precision))
     )
     assert 1e-5 < np.linalg.norm(rough - exact) / np.linalg.norm(exact) < error
+
+
+def test_an_accelerator_runs_in_bfloat16_unless_jax_is_told_to_be_exact(tiny_model, monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    with jax.default_matmul_precision("highest"):
+        exact = Backbone.load(tiny_model)
+    with jax.default_matmul_precision("default"):
+        usual = Backbone.load(tiny_model)
+        ours = np.concatenate(usual.step_states(TRACES[:2]))
+    assert (exact.precision, usual.precision, usual.pack_rows) == ("float32", "bfloat16", 8)
+    theirs = np.concatenate(exact.step_states(TRACES[:2]))
+    assert 1e-5 < np.linalg.norm(ours - theirs) / np.linalg.norm(theirs) < 0.02
+
+
+def test_attention_over_many_tiles_is_the_plain_softmax():
+    query, key, value = np.random.default_rng(0).standard_normal((3, 2432, 1, 4), "f")
+    tiles = plan_tiles(np.full(2432, 2432, "i"), np.arange(2432, dtype="i"), 2432)
+    weights = np.tril(np.exp(query[:, 0] @ key[:, 0].T))
+    mixed, log_total = jax.jit(tiled_attention)(query, key, value, tiles)
+    np.testing.assert_allclose(log_total[:, 0], np.log(weights.sum(axis=1)), atol=1e-4)
+    expected = weights @ value[:, 0] / weights.sum(axis=1, keepdims=True)
+    np.testing.assert_allclose(mixed[:, 0], expected, atol=1e-4)
 
 
 def test_bfloat16_stays_finite_with_large_activations(tiny_model, tmp_path):
@@ -124,7 +187,8 @@ def test_the_block_lowers_for_accelerators(tiny_model, platform, precision, monk
     monkeypatch.setattr(fused_attention_stablehlo, "check_cudnn_version", lambda: 91000)
     monkeypatch.setattr(fused_attention_stablehlo, "check_compute_capability", lambda _: True)
     backbone = Backbone.load(tiny_model, precision=precision)
-    engine, pack = backbone.jax_engine, make_pack(backbone.encode(TRACES))
+    grid = Grid(4, 256, [0, 3])
+    engine, pack = backbone.jax_engine, make_pack(backbone.encode(TRACES[:2]), grid=grid)
     weights, tiles = engine.weights[0], plan_tiles(pack.ends, pack.positions, len(pack.tokens))
     inputs = engine.architecture, weights.block(0), *weights.embed(pack.tokens, pack.positions)
 
@@ -133,7 +197,8 @@ def test_the_block_lowers_for_accelerators(tiny_model, platform, precision, monk
 
     assert "dot_general" in lowered(tiles)
     if platform == "cuda":
-        assert "cudnn$fmha" in lowered(pack.rectangle())
+        assert "cudnn$fmha" in lowered(pack.rectangle)
+        assert block_for_nvidia(*inputs, tiles).hidden.shape == (1024, backbone.width)
 
 
 @pytest.mark.parametrize("name", ["mean@3", "doubt@2", "numbers", "reaction@2", "likelihood"])
@@ -143,6 +208,24 @@ def test_a_cached_reader_equals_a_whole_pass_as_its_cache_grows(backbone, name):
     assert len(encoded.tokens) > 512
     rows = [reader.read(encoded.tokens[:b], a)[name][0] for a, b in encoded.spans[1:]]
     np.testing.assert_allclose(rows, backbone.extract([trace], [name])[0][name][1:], atol=1e-4)
+
+
+def test_forked_readers_share_their_prefix_and_see_nothing_of_each_other(tiny_model):
+    backbone, names = Backbone.load(tiny_model, layout="review"), ["mean@3", "branch@2", "numbers"]
+    rng, steps = np.random.default_rng(0), [step for trace in TRACES for step in trace.steps]
+    beams = [(Reader(backbone, names), [])]
+    for _ in range(12):
+        place = rng.integers(len(beams))
+        reader, path = beams.pop(place) if rng.random() < 0.3 else beams[place]
+        reader = reader.fork() if any(reader is each for each, _ in beams) else reader
+        trace = Trace("Count.", [*path, rng.choice(steps)])
+        [encoded], [whole] = backbone.encode([trace]), backbone.extract([trace], names)
+        used = reader._arena.used
+        for name, row in reader.read(encoded.tokens, encoded.spans[-1, 0]).items():
+            np.testing.assert_allclose(row, whole[name][-1:], atol=1e-4)
+        assert not path or reader._arena.used - used <= encoded.counts[-1, 0] + 1
+        beams.append((reader, list(trace.steps)))
+    assert len({id(reader._arena) for reader, _ in beams}) == 1 < len(beams)
 
 
 def test_bad_requests_name_the_cause(backbone, tiny_model, tmp_path):

@@ -37,7 +37,7 @@ def test_a_large_spool_is_not_in_memory():
 
 def test_a_large_scratch_array_is_not_in_memory_and_slices_cover_it_once():
     tracemalloc.start()
-    array = scratch_array((100_001, 50), np.float32)
+    array = scratch_array((400_001, 50), np.float32)
     held = tracemalloc.get_traced_memory()[0]
     tracemalloc.stop()
     assert held < 1_000_000

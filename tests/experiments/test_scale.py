@@ -14,7 +14,11 @@ from georeason_jax.states.manifest import open_store
 
 pytestmark = pytest.mark.slow
 
-TWO, FOUR = ({"XLA_FLAGS": f"--xla_force_host_platform_device_count={n}"} for n in (2, 4))
+TWO, FOUR = (
+    {"XLA_FLAGS": f"--xla_force_host_platform_device_count={n}", "JAX_PLATFORMS": "cpu"}
+    for n in (2, 4)
+)
+CHECKPOINTS = "from georeason_jax.training import loop; loop.CHECKPOINT_SECONDS = 0"
 FEW = ["--detectors", "student", "hazard", "entropy", *QUICK]
 
 
@@ -43,7 +47,8 @@ def assert_same_states(ours, theirs):
 
 
 def test_four_devices_with_a_sharded_model_agree_with_one(run, train, tmp_path):
-    finish(start(*train, "--shards", 2, **FOUR))
+    finish(start(*train, "--shards", 2, prelude=CHECKPOINTS, **FOUR))
+    assert list(tmp_path.glob("run/fold-0/student/checkpoints/*"))
     assert_same_run(tmp_path / "run", run)
     # The checkpoint of four devices, continued on one.
     (tmp_path / "run" / "fold-0" / "student" / "detector.json").unlink()
@@ -62,6 +67,7 @@ def on_hosts(count, *words, **environment):
         "JAX_COORDINATOR_ADDRESS": address,
         "JAX_COORDINATOR_BIND_ADDRESS": address,
         "JAX_NUM_PROCESSES": count,
+        "JAX_PLATFORMS": "cpu",
     }
     processes = [start(*words, JAX_PROCESS_ID=index, **environment) for index in range(count)]
     logs = [process.communicate(timeout=600)[1] for process in processes]
@@ -74,6 +80,16 @@ def test_two_processes_share_the_work_and_agree_with_one(run, train, tmp_path):
     assert all("tokens/s" in log and "fitting" in log for log in logs)
     assert sum(log.count("fitting") for log in logs) == 7
     assert_same_run(tmp_path / "run", run)
+
+
+def test_a_host_may_finish_long_after_another(tiny_model, data_file, tmp_path):
+    late = (
+        "import os, time; from georeason_jax.states import extraction as e; wait = e.wait_for_all\n"
+        "e.wait_for_all = lambda n: (time.sleep(40 * int(os.environ['JAX_PROCESS_ID'])), wait(n))"
+    )
+    words = ["extract", "--data", data_file, "--model", tiny_model, "--detectors", "student"]
+    on_hosts(2, *words, "--limit", 8, "--out", tmp_path, prelude=late)
+    assert len(open_store(tmp_path).traces) == 8
 
 
 def test_one_copy_of_a_model_spans_two_processes(tiny_model, data_file, tmp_path):
@@ -101,7 +117,7 @@ def test_a_job_killed_again_and_again_ends_with_the_same_result(run, train, tmp_
         "run/fold-0/student/checkpoints/*",
         "run/fold-0/hazard",
     ):
-        process, deadline = start(*train), time.monotonic() + 300
+        process, deadline = start(*train, prelude=CHECKPOINTS), time.monotonic() + 300
         while not list(tmp_path.glob(sign)):
             assert process.poll() is None, process.stderr.read()
             assert time.monotonic() < deadline

@@ -5,7 +5,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 
 from georeason_jax.training import lbfgs
-from georeason_jax.training.logistic import Group, NoisyOr, fit_logistic
+from georeason_jax.training.logistic import NoisyOr, Rows, fit_logistic
 
 RNG = np.random.default_rng(0)
 X = RNG.standard_normal((2500, 7)).astype(np.float32)
@@ -14,10 +14,8 @@ GROUPS = np.arange(2500).reshape(-1, 5)
 
 
 def fit(widths, x, targets, variances, **options):
-    groups = (
-        Group(i, x[rows], each) for i, (rows, each) in enumerate(zip(GROUPS, targets, strict=True))
-    )
-    return fit_logistic(NoisyOr(widths), groups, np.full(len(GROUPS), 5), variances, **options)
+    parts = map(Rows, np.split(x, [7, 1000]), np.split(np.ravel(targets), [7, 1000]))
+    return fit_logistic(NoisyOr(widths), parts, np.full(len(GROUPS), 5), variances, **options)
 
 
 def flat(params):
@@ -68,7 +66,7 @@ def test_bags_maximise_the_chance_that_some_row_is_positive():
         none = np.prod(expit(-X[GROUPS].astype(float) @ w[:-1] - w[-1]), axis=1)
         return -np.log(np.where(positive, 1 - none, none)).sum() + w[:-1] @ w[:-1] / 2
 
-    targets = [None if bag else Y[rows] for rows, bag in zip(GROUPS, positive, strict=True)]
+    targets = np.where(positive[:, None], -1, Y[GROUPS])
     weights = flat(fit((7,), X, targets, np.ones((1, 7))).take(0))
     np.testing.assert_allclose(weights, minimize(loss, np.zeros(8)).x, atol=0.02)
 

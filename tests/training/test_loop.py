@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import support
 
-from georeason_jax.core.batches import batches
+from georeason_jax.core.batches import make_batch, plan_batches
 from georeason_jax.core.settings import TrainingSettings
 from georeason_jax.training import loop
 
@@ -23,7 +23,7 @@ class Noisy:
 def fit(merit, folder=None):
     return loop.train(
         Noisy(), {"w": np.float32(0)}, None, DATA, ["mean@1"], merit, SETTINGS, 0, folder
-    )
+    ).params
 
 
 def test_training_stops_early_and_returns_the_best_epoch():
@@ -60,4 +60,5 @@ def test_a_resumed_run_equals_an_uninterrupted_one(tmp_path, monkeypatch, damage
 
 def test_a_long_trace_pads_no_short_one():
     data = support.StepData.of([{"x": np.ones((1 + steps, 1))} for steps in [3] * 200 + [4000]])
-    assert sorted({batch.mask.shape for batch in batches(data, ["x"])}) == [(1, 4096), (64, 4)]
+    shapes = {make_batch(data, each, ["x"]).mask.shape for each in plan_batches(data, seed=0)}
+    assert shapes == {(1, 4096), (64, 4)}
