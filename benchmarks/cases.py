@@ -26,7 +26,7 @@ def show(title: str, hits: dict[str, list[bool]]) -> None:
 
 plain, exact = scored("plain.jsonl"), defaultdict(list)
 for row, result in plain:
-    exact[row["kind"]].append(result.first_error == row["first_error"])
+    exact[row["source"]].append(result.first_error == row["first_error"])
 show("Exact verdicts", exact)
 right = [result for row, result in plain if row["first_error"] is None]
 print(f"  right answers flagged: {sum(result.first_error is not None for result in right)}")

@@ -23,4 +23,5 @@ start = time.perf_counter()
 result = detector.score("Go on.", steps[:count])
 peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
 print(f"{ends[count - 1]:,} tokens in {len(result.steps)} steps, {detector.backbone.precision}")
-print(f"{time.perf_counter() - start:.0f} s, peak {peak:.1f} GB")
+seconds, busy = time.perf_counter() - start, time.process_time()
+print(f"{seconds:.0f} s, {busy:.0f} s of processor time, peak {peak:.1f} GB")

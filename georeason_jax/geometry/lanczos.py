@@ -72,7 +72,7 @@ def relative_residual(vectors: Array, images: Array, values: Array, norm: Array)
 @partial(jax.jit, static_argnums=(0, 1, 2, 3))
 def _start(width: int, rank: int, block: int, passes: int) -> _Krylov:
     zeros, size = partial(jnp.zeros, dtype=jnp.float32), block * passes
-    first = jnp.linalg.qr(_noise(0, (width, block)))[0]
+    first = jnp.linalg.qr(noise(0, (width, block)))[0]
     best = Eigenpairs(zeros((width, rank)), zeros(rank), jnp.float32(jnp.inf))
     empty = zeros((size, width))
     return _Krylov(jnp.int32(0), first, empty, empty, zeros((size, size)), best)
@@ -117,12 +117,12 @@ def _ritz(projected: Array, filled: Array, size: int, rank: int) -> tuple[Array,
 def _orthonormal_block(directions: Array, basis: Array, seed: Array) -> Array:
     # With few samples M has low rank and the directions run out; a trace of noise supplies more.
     lengths = jnp.linalg.norm(directions, axis=0, keepdims=True)
-    noise = 1e-5 * _noise(seed, directions.shape) / len(directions) ** 0.5
-    directions = directions / jnp.where(lengths == 0, 1, lengths) + noise
+    trace = 1e-5 * noise(seed, directions.shape) / len(directions) ** 0.5
+    directions = directions / jnp.where(lengths == 0, 1, lengths) + trace
     for _ in range(2):  # The second round removes what rounding left in the first.
         directions = jnp.linalg.qr(directions - matmul(basis.T, matmul(basis, directions)))[0]
     return directions
 
 
-def _noise(seed: int | Array, shape: tuple[int, ...]) -> Array:
+def noise(seed: int | Array, shape: tuple[int, ...]) -> Array:
     return jax.random.uniform(jax.random.key(seed), shape, jnp.float32, -1, 1)

@@ -11,6 +11,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from georeason_jax.core.errors import InputError
+from georeason_jax.geometry.chebyshev import filtered_eigenpairs
 from georeason_jax.geometry.lanczos import TOLERANCE, Eigenpairs, relative_residual, top_eigenpairs
 from georeason_jax.geometry.moments import Moments, contrastive_matrix
 from georeason_jax.geometry.numerics import masked_rows, matmul
@@ -61,7 +62,7 @@ def contrastive_lens(
         correct_weights: `(n0,)`, likewise.
         solver: "eigh" forms the `(width, width)` matrix. "lanczos" only multiplies by it, in
             O(n width rank) a pass; check its `residual`. "auto" chooses by size, and turns to
-            "eigh" if Lanczos does not converge.
+            "eigh" if an iteration does not converge.
 
     Raises:
         InputError: A setting is out of range, a class is empty, or a state is not finite. Inside
@@ -123,7 +124,13 @@ def _fit(
 
     def dense() -> tuple[Lens, Array]:
         correct, wrong = data.fold(_add_moments, (Moments.init(width), Moments.init(width)))
-        return _dense_lens(correct, wrong, alpha, rank)
+        # A stream's one solve is too small a share of its time to repay compiling another.
+        filtered = (
+            solver == "auto"
+            and isinstance(data, InMemory)
+            and 8 * (rank + 16) <= width <= _DENSE_WIDTH
+        )
+        return _dense_lens(correct, wrong, alpha, rank, filtered)
 
     if solver == "eigh" or (solver == "auto" and width <= max(_DENSE_WIDTH, 64 * rank)):
         return dense()
@@ -175,16 +182,25 @@ def _class_weights(rows: Rows) -> Array:
     return jnp.stack([absent if w is None else w for w in (rows.correct, rows.wrong)])
 
 
-@partial(jax.jit, static_argnames="rank")
+@partial(jax.jit, static_argnames=("rank", "filtered"))
 def _dense_lens(
-    correct: Moments, wrong: Moments, alpha: ArrayLike, rank: int
+    correct: Moments, wrong: Moments, alpha: ArrayLike, rank: int, filtered: bool
 ) -> tuple[Lens, Array]:
     matrix = contrastive_matrix(correct, wrong, alpha).astype(jnp.float32)
+    exact = partial(_exact_eigenpairs, matrix, rank)
+    if filtered:
+        quick = filtered_eigenpairs(matrix, rank)
+        pairs = jax.lax.cond(quick.residual <= TOLERANCE, lambda: quick, exact)
+    else:
+        pairs = exact()
+    return _with_fixed_signs(pairs), jnp.stack([correct.weight, wrong.weight])
+
+
+def _exact_eigenpairs(matrix: Array, rank: int) -> Eigenpairs:
     spectrum, vectors = jnp.linalg.eigh(matrix)
     values, vectors = spectrum[::-1][:rank], vectors[:, ::-1][:, :rank]
     residual = relative_residual(vectors, matmul(matrix, vectors), values, jnp.abs(spectrum).max())
-    lens = _with_fixed_signs(Eigenpairs(vectors, values, residual))
-    return lens, jnp.stack([correct.weight, wrong.weight])
+    return Eigenpairs(vectors, values, residual)
 
 
 @jax.jit

@@ -11,6 +11,8 @@ from jax.typing import ArrayLike
 
 from georeason_jax.geometry.numerics import as_float, masked_rows, matmul
 
+_LEAST_BLOCK = 128
+
 
 class Moments(NamedTuple):
     """The weighted moments of the rows seen so far.
@@ -44,7 +46,7 @@ class Moments(NamedTuple):
         shares = _share(weights, weights.sum())
         mean = matmul(shares, rows)
         centred = rows - mean[None]
-        return Moments(weights.sum(), mean, matmul(centred.T * shares[None], centred))
+        return Moments(weights.sum(), mean, _symmetric_product(centred.T * shares[None], centred))
 
     @jax.jit
     def update(self, rows: ArrayLike, weights: ArrayLike | None = None) -> "Moments":
@@ -73,3 +75,13 @@ def contrastive_matrix(correct: Moments, wrong: Moments, alpha: ArrayLike = 1.0)
 
 def _share(part: Array, whole: Array) -> Array:
     return part / jnp.where(whole == 0, 1, whole)
+
+
+def _symmetric_product(left: Array, right: Array) -> Array:
+    """`left @ right`, known to be symmetric, without computing the block below the diagonal."""
+    half = len(left) // 2
+    if half < _LEAST_BLOCK:
+        return matmul(left, right)
+    top = matmul(left[:half], right)
+    corner = _symmetric_product(left[half:], right[:, half:])
+    return jnp.vstack([top, jnp.hstack([top[:, half:].T, corner])])

@@ -18,7 +18,7 @@ T = TypeVar("T")
 Chunks = Callable[[], Iterable[tuple[ArrayLike, ArrayLike, ArrayLike]]]
 
 # A tile that stays in cache is read from memory once for both products of a pass.
-_TILE_ROWS = 512
+_TILE_ROWS, _TILE_NUMBERS = 512, 1 << 20
 CHUNK_ROWS = 1024
 
 
@@ -82,7 +82,8 @@ class Streamed:
 
 def _fold_tiles(add: Callable[[T, Rows], T], total: T, rows: Rows) -> T:
     count = len(rows.states)
-    size = min(count, _TILE_ROWS)
+    most = max(_TILE_ROWS, _TILE_NUMBERS // rows.states.shape[1])
+    size = -(-count // -(-count // most))  # Equal tiles, so that the last repeats little.
 
     def add_tile(index: Array, total: T) -> T:
         # The last tile steps back to stay in bounds, and gives the repeated rows no weight.

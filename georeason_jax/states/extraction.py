@@ -1,8 +1,9 @@
 """Fills the store with whatever it lacks for a set of traces."""
 
 import time
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
@@ -22,8 +23,9 @@ from georeason_jax.states.base import States, TokenCounts, step_data
 from georeason_jax.states.store import KEY, Store
 
 # A shard is written at the first of these, which bounds memory and the work that a kill loses.
-SHARD_BYTES = 64 << 20
+SHARD_BYTES = 24 << 20
 SHARD_SECONDS = 30.0
+_WRITERS = 2
 
 Progress = Callable[[int, int], None]  # Tokens done, and tokens to do in all.
 
@@ -75,17 +77,18 @@ def _jobs(
 
 @contextmanager
 def _writer(store: Store) -> Iterator[Callable[[dict[bytes, Columns]], None]]:
-    """Writes one shard at a time in a thread, so that the device does not wait for the disk."""
-    with ThreadPoolExecutor(1) as pool:
-        last = pool.submit(lambda: None)
+    """Writes in threads, so that the device does not wait for the disk."""
+    with ThreadPoolExecutor(_WRITERS) as pool:
+        writing: deque[Future[None]] = deque()
 
         def write(shard: dict[bytes, Columns]) -> None:
-            nonlocal last
-            last.result()
-            last = pool.submit(store.write, shard)
+            if len(writing) == _WRITERS:
+                writing.popleft().result()
+            writing.append(pool.submit(store.write, shard))
 
         yield write
-        last.result()
+        for each in writing:
+            each.result()
 
 
 def extract(

@@ -163,3 +163,14 @@ for solver in "eigh", "lanczos":
 def test_chunks_sharded_over_four_devices():
     environment = {**os.environ, "JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "4"}
     subprocess.run([sys.executable, "-c", SHARDED], env=environment, check=True)
+
+
+@pytest.mark.parametrize(("steps", "power"), [(2000, 0.5), (2000, 2.0), (2000, 0.0), (12, 0.5)])
+def test_a_small_lens_has_the_eigenvalues_of_the_whole_matrix(steps, power):
+    states = np.random.default_rng(0).standard_normal((2, steps, 200)) / np.arange(1, 201) ** power
+    shift = states[1].mean(axis=0) - states[0].mean(axis=0)
+    matrix = np.outer(shift, shift) + np.cov(states[1].T, ddof=0) - np.cov(states[0].T, ddof=0)
+    values = np.linalg.eigvalsh(matrix)[::-1]
+    basis = np.asarray(geometry.contrastive_lens(*states, rank=8).basis)
+    captured = np.diag(basis.T @ matrix @ basis)
+    np.testing.assert_allclose(captured, values[:8], atol=1e-4 * np.abs(values).max())
