@@ -1,15 +1,19 @@
 """Draws the default detector's real traces: python benchmarks/bundle_data.py DATA OUT
 
 A sample is the first traces of a file in the order of a hash of their text, so a larger one holds
-a smaller. PRM800K's problems that ProcessBench also has are left out.
+a smaller. PRM800K's problems that ProcessBench also has are left out. OUT/outcomes.jsonl has other
+answers, marked by their final result.
 """
 
 import hashlib
 import json
 import sys
+from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 
-from georeason_jax import Trace
+from georeason_jax import Label, Trace
+from georeason_jax.core.spool import windows
 from georeason_jax.traces import read_traces, to_record
 
 SIZES = {
@@ -19,6 +23,8 @@ SIZES = {
     "processbench/omnimath": 60,
     "prm800k/sample500": 60,
 }
+# For outcomes: GSM8K problems with both right and wrong candidates, and ProcessBench's next traces.
+MIXED_PROBLEMS, NEXT_TRACES = 120, 40
 
 
 def place(trace: Trace) -> bytes:
@@ -34,3 +40,12 @@ for name, size in SIZES.items():
     earlier |= {trace.problem_key for trace in traces}
     (path := out / f"{name}.jsonl").parent.mkdir(parents=True, exist_ok=True)
     path.write_text("".join(json.dumps(to_record(trace)) + "\n" for trace in sample))
+
+fours = windows(read_traces([str(data / "gsm8k_candidates/solutions.jsonl")]), 4)
+mixed = islice((four for four in fours if len({t.label for t in four}) > 1), MIXED_PROBLEMS)
+outcomes, path = [trace for four in mixed for trace in four], data / "processbench/gsm8k.jsonl"
+rows = map(json.loads, path.read_text(encoding="utf-8").splitlines())
+right = {row["id"] for row in rows if row["final_answer_correct"]}
+later = sorted(read_traces([str(path)]), key=place)[SIZES["processbench/gsm8k"] :][:NEXT_TRACES]
+outcomes += [replace(t, first_error=None if t.id in right else Label.SOMEWHERE) for t in later]
+(out / "outcomes.jsonl").write_text("".join(json.dumps(to_record(t)) + "\n" for t in outcomes))
