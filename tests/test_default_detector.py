@@ -28,3 +28,15 @@ def test_plain_cases():
     results = Detector.load().score_traces(CASES)
     exact = sum(r.first_error == t.first_error for r, t in zip(results, CASES, strict=True))
     assert exact >= 79  # The card's figure, less a margin for other precisions.
+
+
+@pytest.mark.slow
+@pytest.mark.large
+def test_right_answers_rank_above_wrong_unfinished_and_evasive_ones():
+    traces = read_traces([str(ROOT / "tests" / "cases" / "endings.jsonl")])[:60]
+    assert not np.isin([t.problem_key for t in traces], Detector.load().trained.seen).any()
+    # Each problem has three right answers, and then three that are not.
+    chances = np.reshape(
+        [r.p_answer_correct for r in Detector.load().score_traces(traces)], (-1, 6)
+    )
+    assert np.mean(chances[:, :3, None] > chances[:, None, 3:]) > 0.9

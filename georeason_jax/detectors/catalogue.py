@@ -85,9 +85,7 @@ DETECTORS: dict[str, Recipe] = {
     "student_distilled": Recipe(
         _paper_column, _distilled_student, scores=5, runs="asked", distils="must"
     ),
-    "student_first_error": FirstErrorRecipe(
-        partial(_at_each_block, None), scores=4, runs="asked", distils="may"
-    ),
+    "student_first_error": FirstErrorRecipe(designs, scores=4, runs="asked", distils="may"),
     "hazard": HazardRecipe(designs, scores=0, distils="may"),
     "hazard_causal": HazardRecipe(designs, scores=2, causal=True, distils="may"),
     "hazard_on_random": HazardRecipe(_on_random, control=True, runs="asked", distils="may"),

@@ -101,18 +101,6 @@ class Recipe:
         return fitter.freeze(self.fit(fitter, choices))
 
 
-class FirstErrorRecipe(Recipe):
-    """The student with the hazard's targets, choice of block and data."""
-
-    def classifier(self, fitter: Fitter, choices: list[Any]) -> Classifier:
-        split, settings = fitter.split.apply(StepData.with_step_labels), fitter.settings.student
-        if not fitter.taught:
-            split = split.apply(lambda d: with_column(d, TARGETS, np.zeros((d.lengths.sum(), 1))))
-            settings = replace(settings, label_weight=1.0, margin_weight=0.0)
-        tried, refitted = fit_first_error(split, choices, settings, fitter.seed, fitter.folder)
-        return replace(fitter.freeze(tried), head=refitted)
-
-
 @dataclass(frozen=True)
 class HazardRecipe(Recipe):
     """Its candidates are designs. It also learns from traces marked only right or wrong."""
@@ -162,6 +150,20 @@ class HazardRecipe(Recipe):
             if deep.loss < plain.loss * (1 - _WORTH_THE_DEPTH):
                 return replace(freeze(deep), fallback=freeze(plain))
         return freeze(plain)
+
+
+class FirstErrorRecipe(HazardRecipe):
+    """The student with the hazard's evidence, targets, choice of block and data."""
+
+    needs_step_labels = True
+
+    def classifier(self, fitter: Fitter, choices: list[Any]) -> Classifier:
+        split, settings = fitter.split.apply(StepData.with_step_labels), fitter.settings.student
+        if not fitter.taught:
+            split = split.apply(lambda d: with_column(d, TARGETS, np.zeros((d.lengths.sum(), 1))))
+            settings = replace(settings, label_weight=1.0, margin_weight=0.0)
+        tried, refitted = fit_first_error(split, choices, settings, fitter.seed, fitter.folder)
+        return replace(fitter.freeze(tried), head=refitted)
 
 
 def _without_logits(causes: Causes) -> Causes:

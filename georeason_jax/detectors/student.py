@@ -30,13 +30,15 @@ from georeason_jax.detectors.base import (
     with_column,
     wrong_steps,
 )
+from georeason_jax.detectors.evidence import Causes, columns_of, features, widths
 from georeason_jax.detectors.hazard import hazard_scores
 from georeason_jax.detectors.teacher import Teacher
 from georeason_jax.metrics import Scores, evaluate
 from georeason_jax.training.loop import Best, Tree, train
 
-_STATES = "states"
+_INPUTS = "inputs"
 _LARGEST_MARGIN = 2.0
+_GAIN = 30.0  # Shared among the features of each piece of evidence.
 
 
 class BiLSTM(nn.Module):
@@ -132,7 +134,7 @@ class StudentObjective:
     def loss(self, params: Tree, constants: Tree, trace: Batch, key: jax.Array) -> jax.Array:
         """Eq. 10, the feature term and the margin term. Without labels, no label term."""
         logits, guess = self.forward(params, constants["scaler"], trace, key)
-        teacher, features = trace.steps[TARGETS][:, 0], trace.steps[TARGETS][:, 1:]
+        teacher, wanted = trace.steps[TARGETS][:, 0], trace.steps[TARGETS][:, 1:]
         wrong, counted = wrong_steps(trace), trace.mask
         if self.first_error:
             counted &= jnp.cumsum(wrong) <= 1
@@ -140,45 +142,56 @@ class StudentObjective:
         share, temperature = constants["label_weight"], constants["temperature"]
         losses = share * supervised + (1 - share) * distillation_loss(logits, teacher, temperature)
         if guess is not None:
-            losses += constants["feature_weight"] * jnp.square(guess - features).mean(axis=-1)
+            losses += constants["feature_weight"] * jnp.square(guess - wanted).mean(axis=-1)
         worst = margin_loss(logits, teacher).max(where=counted, initial=0.0)
         return losses.sum(where=counted) + constants["margin_weight"] * worst * counted.sum()
 
 
 @dataclass(frozen=True)
 class Student(Part):
-    """A trained student, without its feature head."""
+    """A trained student, without its feature head.
+
+    With `causes` it reads a hazard's evidence, of which `column` is the first, and gives hazards.
+    """
 
     column: str
     hidden: int
     arrays: StudentArrays
-    first_error: bool = False
+    causes: Causes = ()
     needs_labels = False
 
     @property
     def columns(self) -> list[str]:
-        return [self.column]
+        return columns_of(self.causes) or [self.column]
+
+    def with_inputs(self, data: StepData) -> StepData:
+        """What it reads, under one name, so that all blocks share their programs."""
+        if not self.causes:
+            read = data.read
+            return replace(data, read=lambda n, row: read(self.column if n == _INPUTS else n, row))
+        width = sum(map(sum, widths(self.causes, data)))
+        inputs, done = scratch_array((int(data.lengths.sum()), width), np.float32), 0
+        for rows in (features(self.causes, part) for part in data.parts()):
+            inputs[done : done + len(rows)], done = rows, done + len(rows)
+        return with_column(data, _INPUTS, inputs)
 
     def scores(self, data: StepData) -> Scores:
-        model = StudentObjective(_STATES, StudentNetwork(self.hidden))
-        states = _renamed(data, self.column)
-        logits = apply(StudentObjective.logits, model, self.arrays, states, [_STATES])
-        if self.first_error:
+        return self.scores_of_inputs(self.with_inputs(data))
+
+    def scores_of_inputs(self, data: StepData) -> Scores:
+        model = StudentObjective(_INPUTS, StudentNetwork(self.hidden))
+        logits = apply(StudentObjective.logits, model, self.arrays, data, [_INPUTS])
+        if self.causes:
             return hazard_scores(logits, data)
         return crossing_scores(probabilities(logits), data)
-
-
-def _renamed(data: StepData, column: str) -> StepData:
-    """Under one name, all blocks share their programs."""
-    return replace(data, read=lambda name, row: data.read(column if name == _STATES else name, row))
 
 
 def with_teacher_targets(data: StepData, teacher: Teacher) -> StepData:
     """The traces that the teacher can score, with its outputs as the `TARGETS` column."""
     data = data.with_step_labels() if teacher.needs_labels else data
-    features = teacher.features(data)
-    targets = scratch_array((len(features), 1 + features.shape[1]), np.float32)
-    targets[:, 0], targets[:, 1:] = teacher.logits(features), features
+    scaled = teacher.features(data)
+    targets = scratch_array((len(scaled), 1 + scaled.shape[1]), np.float32)
+    targets[:, 0], targets[:, 1:] = teacher.logits(scaled), scaled
     return with_column(data, TARGETS, targets)
 
 
@@ -205,33 +218,39 @@ def _initial_params(network: StudentNetwork, width: int, seed: int) -> Any:
     ]
 
 
+def _gains(causes: Causes, data: StepData) -> np.ndarray:
+    """`(features,)`. Adam moves all weights alike, so wide evidence would drown the narrow."""
+    sizes = np.concatenate(widths(causes, data))
+    return np.repeat(np.float32(_GAIN / sizes), sizes)
+
+
 def _train(
+    student: Student,
     data: StepData,
     validation: StepData | None,
-    column: str,
     settings: StudentSettings,
     seed: int,
     folder: Path | None,
-    first_error: bool = False,
 ) -> tuple[Student, Best]:
-    data = _renamed(data, column)
-    objective, params, constants = start_student(data, _STATES, settings, seed)
-    objective = replace(objective, first_error=first_error)
+    """Gives an empty student its arrays. Without `validation`, it runs every epoch."""
+    data, held_out = student.with_inputs(data), validation and student.with_inputs(validation)
+    objective, params, constants = start_student(data, _INPUTS, settings, seed)
+    if student.causes:
+        objective = replace(objective, first_error=True)
+        constants["scaler"]["scale"] /= _gains(student.causes, data)
 
     def with_params(params: Tree) -> Student:
         kept = {name: value for name, value in params.items() if name != "features"}
-        arrays = StudentArrays(scaler=constants["scaler"], params=kept)
-        return Student(column, settings.hidden, arrays, first_error)
+        return replace(student, arrays={"scaler": constants["scaler"], "params": kept})
 
     def metric(params: Tree) -> float:
-        assert validation is not None
-        found = evaluate(with_params(params).scores(validation), *[validation.labels] * 2)
-        return found["auroc_to_first_error" if first_error else "auroc"]
+        assert held_out is not None
+        scores = with_params(params).scores_of_inputs(held_out)
+        found = evaluate(scores, held_out.labels, held_out.labels)
+        return found["auroc_to_first_error" if student.causes else "auroc"]
 
-    judge = None if validation is None else metric
-    best = train(
-        objective, params, constants, data, [_STATES, TARGETS], judge, settings, seed, folder
-    )
+    judge, columns = None if held_out is None else metric, [_INPUTS, TARGETS]
+    best = train(objective, params, constants, data, columns, judge, settings, seed, folder)
     return with_params(best.params), best
 
 
@@ -239,21 +258,23 @@ def fit_student(
     split: Split, column: str, settings: StudentSettings, seed: int = 0, folder: Path | None = None
 ) -> Student:
     """Algorithm 2. The training traces need the `TARGETS` column; their labels are optional."""
-    return _train(split.train, split.validation.with_step_labels(), column, settings, seed, folder)[
-        0
-    ]
+    empty, validation = Student(column, settings.hidden, {}), split.validation.with_step_labels()
+    return _train(empty, split.train, validation, settings, seed, folder)[0]
 
 
 def fit_first_error(
-    split: Split, columns: Sequence[str], settings: StudentSettings, seed: int, folder: Path | None
+    split: Split,
+    designs: Sequence[Causes],
+    settings: StudentSettings,
+    seed: int,
+    folder: Path | None,
 ) -> tuple[Student, Student]:
-    """The best column and epoch on validation, and those trained again on both parts."""
+    """The best design and epoch on validation, and those trained again on both parts."""
+    empty = (Student(each[0][0].column, settings.hidden, {}, each) for each in designs)
     tries = (
-        _train(
-            split.train, split.validation, name, settings, seed, folder and folder / str(i), True
-        )
-        for i, name in enumerate(columns)
+        _train(each, *split, settings, seed, folder and folder / str(index))
+        for index, each in enumerate(empty)
     )
     student, best = max(tries, key=lambda pair: pair[1].metric)
     settings, last = replace(settings, epochs=best.epoch), folder and folder / "all"
-    return student, _train(concatenate(split), None, student.column, settings, seed, last, True)[0]
+    return student, _train(student, concatenate(split), None, settings, seed, last)[0]

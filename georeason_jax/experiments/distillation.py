@@ -54,7 +54,7 @@ def teach(teacher: Trained, states: States, data: StepData, settings: RunSetting
     verdicts = decide(scores, classifier.threshold)
     problems, problem = np.unique(data.problems, return_inverse=True)
     shown = np.random.default_rng(settings.seed).random(len(problems)) < settings.label_share
-    data = replace(data, labels=np.where(shown[problem], data.labels, Label.UNKNOWN))
+    data = replace(data, labels=np.where(shown[problem] | data.extra, data.labels, Label.UNKNOWN))
     data = taught(data, scores, verdicts, head.contributions(classifier.view(read)))
     flagged = int((data.labels != Label.CLEAN).sum())
     logger.info("%d of %d traces are wrong, by their labels or the teacher.", flagged, len(data))

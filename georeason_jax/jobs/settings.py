@@ -62,6 +62,7 @@ class RunOptions:
         extra_data: More traces, which are only trained on.
         distil_from: A detector, such as `default`, whose verdicts stand in for missing labels.
         label_share: When distilling, the share of problems whose labels training may use.
+            Extra data keeps all its labels.
         detectors: Which to run beside the three controls. By default, all that the data allows.
         folds: Cross-validation folds. 1 is a single split of 60, 20 and 20 percent.
         false_alarm_rate: Set thresholds by split conformal prediction, to flag at most this

@@ -197,6 +197,8 @@ class Detector:
         classifier = self.trained.classifier.fallback or self.trained.classifier
         readouts = [readout(name) for name in classifier.columns]
         self.check_states(model, block, np.shape(hidden)[-1])
+        if any(each.reads_logits for each in readouts):
+            raise InputError('this detector also reads logits; load one with head="hazard_causal"')
         if len(spans) != len(trace.steps):
             raise InputError(f"got {len(spans)} spans for {len(trace.steps)} steps; give one each")
         columns = read_token_states(hidden, np.asarray(spans)[trace.written_steps], readouts)

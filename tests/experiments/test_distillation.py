@@ -4,6 +4,7 @@ import json
 import re
 import runpy
 import shlex
+import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -114,9 +115,12 @@ def test_the_manual_goes_from_answers_to_a_monitor(run, other_model, tmp_path, m
     commands = re.search(r"```bash\n(.*?)```", page, re.DOTALL)[1].splitlines()
     monkeypatch.chdir(tmp_path)
     write_traces(tmp_path / "answers.jsonl", without_labels(TRACES))
-    small = {"default": run, "HuggingFaceTB/SmolLM2-360M-Instruct": other_model}
+    model = shutil.copytree(other_model, tmp_path / "model")
+    # Left to itself, a random model repeats the template's last token, and so writes nothing.
+    (model / "generation_config.json").write_text('{"sequence_bias": [[[40], 1000.0]]}')
+    small = {"default": run, "HuggingFaceTB/SmolLM2-360M-Instruct": model}
     inspect, train, watch = ([small.get(w, w) for w in shlex.split(line)] for line in commands)
-    assert cli(*inspect[1:]) == cli(*train[1:], *QUICK) == 0
+    assert cli(*inspect[1:]) == cli(*train[1:], *QUICK, "--detectors", "hazard_causal") == 0
     monkeypatch.setattr("sys.argv", watch[1:])
     runpy.run_path(str(support.ROOT / watch[1]))
     assert "chance of an error" in capsys.readouterr().out
