@@ -48,9 +48,7 @@ for fold in range(5):
         )
         outcomes[name].append(run_test(Classifier(hazard, limit), both.take(roles.test)))
 for name, each in outcomes.items():
-    summary = summarise([pooled(each)], 1000)
-    more = np.round(
-        100 * np.array(gain([pooled(each)], [pooled(outcomes["the default"])], 1000)["interval"])
-    )
-    figures = (estimate(summary, metric) for metric in ("f1", "auroc_to_first_error"))
-    print("| {} | {} | {} | {} |".format(name, *figures, more))
+    ours, theirs = [pooled(each)], [pooled(outcomes["the default"])]
+    low, high = 100 * np.array(gain(ours, theirs, 1000)["interval"])
+    f1, auroc = (estimate(summarise(ours, 1000), m) for m in ("f1", "auroc_to_first_error"))
+    print(f"| {name} | {f1} | {auroc} | {low:.0f} to {high:.0f} |")
