@@ -104,11 +104,8 @@ DETECTORS: dict[str, Recipe] = {
 }
 BASELINE = "shape_only"  # What every gain is measured from.
 THEORY = ("transport", "teacher", "student")  # Whose scores the theorems are about.
-DISTILLED = (
-    "student_distilled",
-    "student_first_error",
-    "hazard_causal",
-)  # Unless others are asked.
+# What distilling trains, unless others are asked for.
+DISTILLED = ("student_distilled", "student_first_error", "hazard_causal")
 
 
 def chosen_detectors(asked: Collection[str] = (), distilling: bool = False) -> list[str]:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from georeason_jax.core.data import StepData
+from georeason_jax.core.data import TARGETS, StepData
 from georeason_jax.core.trace import Label
 from georeason_jax.detectors.base import at_risk, fit_scaler, probabilities, standardise
 from georeason_jax.detectors.evidence import Causes, features, widths
@@ -36,14 +36,12 @@ def _priors(
     return np.repeat(distinct, sizes, axis=1), [scales[index] for index in firsts]
 
 
-def _rows_at_risk(causes: Causes, data: StepData, taught: str | None) -> Iterator[Rows]:
+def _rows_at_risk(causes: Causes, data: StepData, taught: bool) -> Iterator[Rows]:
     for part in data.parts():
         index, label = positions(part.lengths), np.repeat(part.labels, part.lengths)
-        targets = probabilities(part.matrix(taught)[:, 0]) if taught else index == label
-        kept, targets = (
-            (label < 0) | (index <= label),
-            np.where(label == Label.SOMEWHERE, -1, targets),
-        )
+        targets = probabilities(part.matrix(TARGETS)[:, 0]) if taught else index == label
+        targets = np.where(label == Label.SOMEWHERE, -1, targets)
+        kept = index < at_risk(part).repeat(part.lengths)
         yield Rows(features(causes, part)[kept], targets[kept])
 
 
@@ -52,7 +50,7 @@ def _cross_fit(
     causal: bool,
     data: StepData,
     folds: np.ndarray,
-    taught: str | None,
+    taught: bool,
     scales: Sequence[float],
 ) -> HazardFit:
     """The best prior's fit on all the data, before calibration."""
@@ -86,7 +84,7 @@ def fit_hazard(
     candidates: Sequence[Causes],
     causal: bool = False,
     seed: int = 0,
-    taught: str | None = None,
+    taught: bool = False,
     scales: Sequence[float] = PRIOR_SCALES,
 ) -> HazardFit:
     """Fits on the steps up to each first error, and on traces marked only right or wrong.
@@ -96,7 +94,7 @@ def fit_hazard(
         candidates: The designs to choose from.
         causal: Whether they use nothing from later steps, the trace's length included.
         seed: Of the folds, which are by problem.
-        taught: A column that starts with a teacher's hazard logits, to be the targets.
+        taught: Whether to learn the teacher's hazard logits that start the `TARGETS` column.
         scales: Of the wide evidence's priors, to choose from.
     """
     problems, problem = np.unique(data.problems, return_inverse=True)

@@ -128,8 +128,8 @@ class HazardRecipe(Recipe):
     def classifier(self, fitter: Fitter, choices: list[Any]) -> Classifier:
         """Chooses a design without logits, and then whether they are worth reading."""
         settings, data = fitter.settings, _cross_fitting_data(fitter)
-        causal, taught = self._looks_back(settings), TARGETS if fitter.taught else None
-        fit = partial(fit_hazard, data, causal=causal, seed=fitter.seed, taught=taught)
+        causal = self._looks_back(settings)
+        fit = partial(fit_hazard, data, causal=causal, seed=fitter.seed, taught=fitter.taught)
         tuning = data.take(~data.extra)
 
         def freeze(found: HazardFit) -> Classifier:

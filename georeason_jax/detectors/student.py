@@ -31,7 +31,7 @@ from georeason_jax.detectors.base import (
     wrong_steps,
 )
 from georeason_jax.detectors.evidence import Causes, columns_of, features, widths
-from georeason_jax.detectors.hazard import hazard_scores
+from georeason_jax.detectors.hazard import hazard_scores, network_of
 from georeason_jax.detectors.teacher import Teacher
 from georeason_jax.metrics import Scores, evaluate
 from georeason_jax.training.loop import Best, Tree, train
@@ -169,7 +169,7 @@ class Student(Part):
         if not self.causes:
             read = data.read
             return replace(data, read=lambda n, row: read(self.column if n == _INPUTS else n, row))
-        width = sum(map(sum, widths(self.causes, data)))
+        width = sum(network_of(self.causes, data).widths)
         inputs, done = scratch_array((int(data.lengths.sum()), width), np.float32), 0
         for rows in (features(self.causes, part) for part in data.parts()):
             inputs[done : done + len(rows)], done = rows, done + len(rows)
