@@ -45,7 +45,7 @@ def compare(
 ) -> Row:
     def best(function: Callable[[], Any]) -> tuple[float, Any]:
         seconds, result = timed(function)
-        repeats = 2 if seconds < 3 else 0  # Long calls vary little.
+        repeats = min(20, int(3 / seconds))  # Long calls vary little.
         return min([seconds] + [timed(function)[0] for _ in range(repeats)]), result
 
     cold_seconds, result = timed(ours)

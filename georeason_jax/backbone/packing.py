@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from itertools import repeat
 from typing import NamedTuple
 
@@ -30,8 +29,10 @@ class _Node:
     children: dict[object, "_Node"] = field(default_factory=dict)
     slot: int = 0
     start: int = 0
+    depth: int = 0  # The position of its first token.
+    after: int = -1  # The place of the token before that.
 
-    @cached_property
+    @property
     def places(self) -> np.ndarray:
         return np.arange(self.start, self.start + len(self.tokens))
 
@@ -75,6 +76,9 @@ class _Tree:
                 node.slot, node.start = len(order), cursor
                 cursor += len(node.tokens)
                 order.append(node)
+                for child in node.children.values():
+                    child.depth = node.depth + len(node.tokens)
+                    child.after = cursor - 1 if len(node.tokens) else node.after
                 pending += reversed(node.children.values())
         return order
 
@@ -192,30 +196,28 @@ def make_pack(
 
     slots = power_of_two(len(order), size // 16)
     tokens, positions, previous = np.zeros((3, size), np.int32)
-    ends = np.arange(1, size + 1, dtype=np.int32)  # Padding sees only itself.
+    counting = np.arange(size, dtype=np.int32)
+    ends = counting + 1  # Padding sees only itself.
     owner, in_step = np.full(size, slots, np.int32), np.zeros(size, bool)
     first, sizes = np.zeros(slots, np.int32), np.ones(slots, np.int32)
-    tips: dict[_Node | None, int] = {}  # The last token at or above each node.
-    for node in order:
-        places, tip = node.places, tips.get(node.parent, -1)
-        tokens[places], previous[places] = node.tokens, places - 1
-        positions[places] = places - node.start + (positions[tip] + 1 if tip >= 0 else 0)
-        previous[places[:1]] = tip if tip >= 0 else node.start
-        tips[node] = places[-1] if len(places) else tip
-        start, stop = node.start + node.span[0], node.start + node.span[1]
-        if start < stop:
-            owner[start:stop], first[node.slot], sizes[node.slot] = node.slot, start, stop - start
+    steps = {node for chain in chains for node in chain.trunk[2:]}
     reach: dict[_Node | None, int] = {}  # The end of each node's subtree.
     for node in reversed(order):
-        ends[node.places] = end = reach.get(node, node.start + len(node.tokens))
+        places = slice(node.start, node.start + len(node.tokens))
+        tokens[places], positions[places] = node.tokens, counting[node.depth :][: len(node.tokens)]
+        previous[places] = counting[places] - 1
+        previous[places][:1] = node.start if node.after < 0 else node.after
+        ends[places] = end = reach.get(node, places.stop)
         reach.setdefault(node.parent, end)
-    for node in {node for chain in chains for node in chain.trunk[2:]}:
-        in_step[node.start + node.span[0] : node.start + node.span[1]] = True
+        start, stop = node.start + node.span[0], node.start + node.span[1]
+        if start < stop:
+            owner[start:stop], in_step[start:stop] = node.slot, node in steps
+            first[node.slot], sizes[node.slot] = start, stop - start
     paths = [np.concatenate([node.places for node in chain.trunk]) for chain in chains]
 
     wanted = np.argsort(~in_step, kind="stable")
     target_owner = np.where(in_step, owner, slots)[wanted]
-    row_starts = np.arange(size, dtype=np.int32) // length * length
+    row_starts = counting // length * length
     return Pack(
         tokens,
         positions,
@@ -230,7 +232,7 @@ def make_pack(
         ),
         paths,
         [
-            [(positions[n.start], n.places) for nodes in chain.branches.values() for n in nodes]
+            [(n.depth, n.places) for nodes in chain.branches.values() for n in nodes]
             for chain in chains
         ],
         [_slots(chain) for chain in chains],

@@ -4,28 +4,34 @@ import json
 import math
 import os
 import uuid
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from georeason_jax.core.errors import InputError
 
 
-def write_atomically(path: Path, content: bytes | str | Iterable[bytes]) -> None:
-    """Afterwards `path` holds its old content or all of the new."""
-    content = content.encode() if isinstance(content, str) else content
+@contextmanager
+def drafting(path: Path) -> Iterator[Path]:
+    """A place to write. Afterwards `path` holds its old content or all of the new."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}.tmp")
     try:
-        with draft.open("wb") as file:
-            file.writelines([content] if isinstance(content, bytes) else content)
-            file.flush()
+        yield draft
+        with draft.open("ab") as file:
             os.fsync(file.fileno())
         draft.replace(path)
     except OSError as error:
         raise OSError(error.errno, error.strerror, str(path)) from error
     finally:
         draft.unlink(missing_ok=True)
+
+
+def write_atomically(path: Path, content: bytes | str | Iterable[bytes]) -> None:
+    content = content.encode() if isinstance(content, str) else content
+    with drafting(path) as draft, draft.open("wb") as file:
+        file.writelines([content] if isinstance(content, bytes) else content)
 
 
 def plain(value: Any) -> Any:

@@ -18,7 +18,7 @@ def filtered_eigenpairs(matrix: Array, rank: int) -> Eigenpairs:
     Each round applies a Chebyshev polynomial, which is small below the block's least Ritz value and
     grows fast above it, to a block with 16 spare columns.
     """
-    bound = jnp.linalg.norm(matrix)  # No eigenvalue lies below minus this.
+    norm = jnp.linalg.norm(matrix)
 
     def ritz(block: Array) -> Eigenpairs:
         basis = jnp.linalg.qr(block)[0]
@@ -26,11 +26,13 @@ def filtered_eigenpairs(matrix: Array, rank: int) -> Eigenpairs:
         values, mixes = jnp.linalg.eigh(matmul(basis.T, images))
         values, mixes = values[::-1], mixes[:, ::-1]
         vectors, images = matmul(basis, mixes), matmul(images, mixes[:, :rank])
-        residual = relative_residual(vectors[:, :rank], images, values[:rank], bound)
+        residual = relative_residual(vectors[:, :rank], images, values[:rank], norm)
         return Eigenpairs(vectors, values, residual)
 
     def advance(state: tuple[Array, Eigenpairs]) -> tuple[Array, Eigenpairs]:
         count, (block, values, _) = state
+        # No eigenvalue lies below minus this: the norm, less what the top ones take of it.
+        bound = jnp.sqrt(jnp.maximum(norm**2 - jnp.square(values.clip(0)).sum(), norm**2 / 4))
         centre, radius = (values[-1] - bound) / 2, (values[-1] + bound) / 2
 
         def scaled(x: Array) -> Array:

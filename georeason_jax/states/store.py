@@ -5,8 +5,10 @@ with each trace's key, its range of rows, and one tensor per column. There is no
 opening a folder reads the shards' keys.
 """
 
+import errno
 import hashlib
 import logging
+import shutil
 import zlib
 from collections.abc import Callable, Sequence
 from functools import cache, partial
@@ -14,11 +16,11 @@ from pathlib import Path
 
 import numpy as np
 from safetensors import SafetensorError, safe_open
-from safetensors.numpy import save
+from safetensors.numpy import save_file
 
 from georeason_jax.core.data import TOKENS, Origin
 from georeason_jax.core.errors import InputError
-from georeason_jax.core.files import check_format, write_atomically
+from georeason_jax.core.files import check_format, drafting, write_atomically
 from georeason_jax.states.base import TokenCounts
 
 logger = logging.getLogger(__name__)
@@ -135,5 +137,10 @@ class Store:
         if not (self.folder / "FORMAT").exists():
             write_atomically(self.folder / "FORMAT", f"{FORMAT}\n")
         path = self.folder / f"{digest.hexdigest()}.safetensors"
-        write_atomically(path, save(tensors, checksums))
+        with drafting(path) as draft:
+            try:
+                save_file(tensors, draft, checksums)
+            except SafetensorError as error:
+                raise OSError(errno.EIO, str(error)) from error
+            shutil.copymode(self.folder / "FORMAT", draft)  # `save_file` shuts other users out.
         self._open(path)

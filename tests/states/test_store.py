@@ -75,6 +75,13 @@ def test_a_full_disk_leaves_whole_shards_and_the_run_continues(backbone, tmp_pat
     assert 0 < work(backbone, tmp_path / "full") < whole
 
 
+def test_shards_are_as_readable_as_any_new_file(backbone, tmp_path):
+    work(backbone, tmp_path)
+    (tmp_path / "plain").touch()
+    modes = {path.stat().st_mode for path in tmp_path.rglob("*.safetensors")}
+    assert modes == {(tmp_path / "plain").stat().st_mode}
+
+
 @pytest.mark.parametrize("place", [0, 20, 150, 0.3, 0.7, -1, "cut", "empty"])
 def test_a_damaged_shard_is_made_again(backbone, tmp_path, place):
     whole = work(backbone, tmp_path)
