@@ -15,7 +15,7 @@ from georeason_jax.metrics.calibration import UNCALIBRATED
 from georeason_jax.metrics.scores import positions
 from georeason_jax.training.logistic import Rows, fit_logistic
 
-PRIOR_SCALES = (0.5, 1.5, 4.5)
+_PRIOR_SCALES = (0.5, 1.5, 4.5)
 _FOLDS = 4
 
 
@@ -23,17 +23,13 @@ class HazardFit(NamedTuple):
     hazard: Hazard
     logits: np.ndarray  # Of each trace that is not extra, from a fit that did not see it.
     loss: float  # Their negative log-likelihood.
-    scale: float  # Of the prior that was chosen.
 
 
-def _priors(
-    causes: Causes, data: StepData, scales: Sequence[float]
-) -> tuple[np.ndarray, list[float]]:
-    """The distinct rows of prior variances to choose from, and their scales."""
+def _priors(causes: Causes, data: StepData) -> np.ndarray:
+    """The distinct rows of prior variances to choose from."""
     evidence, sizes = sum(causes, ()), np.concatenate(widths(causes, data))
-    rows = [[e.prior(n, s) for e, n in zip(evidence, sizes, strict=True)] for s in scales]
-    distinct, firsts = np.unique(rows, axis=0, return_index=True)
-    return np.repeat(distinct, sizes, axis=1), [scales[index] for index in firsts]
+    rows = [[e.prior(n, s) for e, n in zip(evidence, sizes, strict=True)] for s in _PRIOR_SCALES]
+    return np.repeat(np.unique(rows, axis=0), sizes, axis=1)
 
 
 def _rows_at_risk(causes: Causes, data: StepData, taught: bool) -> Iterator[Rows]:
@@ -46,16 +42,11 @@ def _rows_at_risk(causes: Causes, data: StepData, taught: bool) -> Iterator[Rows
 
 
 def _cross_fit(
-    causes: Causes,
-    causal: bool,
-    data: StepData,
-    folds: np.ndarray,
-    taught: bool,
-    scales: Sequence[float],
+    causes: Causes, causal: bool, data: StepData, folds: np.ndarray, taught: bool
 ) -> HazardFit:
     """The best prior's fit on all the data, before calibration."""
     scaler = fit_scaler(rows.features for rows in _rows_at_risk(causes, data, taught))
-    priors, scales = _priors(causes, data, scales)
+    priors = _priors(causes, data)
     # Each prior is fitted once without each fold, and once on everything.
     fits = np.arange(len(priors) * (_FOLDS + 1)).reshape(len(priors), -1)
     found = fit_logistic(
@@ -76,7 +67,7 @@ def _cross_fit(
     for fold in np.unique(folds):
         blind = replace(hazard, arrays=arrays | {"params": found.take(partial_fits[fold])})
         logits[np.repeat(folds == fold, tuning.lengths)] = blind.logits(tuning.take(folds == fold))
-    return HazardFit(hazard, logits, losses.min(), scales[losses.argmin()])
+    return HazardFit(hazard, logits, losses.min())
 
 
 def fit_hazard(
@@ -85,7 +76,6 @@ def fit_hazard(
     causal: bool = False,
     seed: int = 0,
     taught: bool = False,
-    scales: Sequence[float] = PRIOR_SCALES,
 ) -> HazardFit:
     """Fits on the steps up to each first error, and on traces marked only right or wrong.
 
@@ -95,9 +85,8 @@ def fit_hazard(
         causal: Whether they use nothing from later steps, the trace's length included.
         seed: Of the folds, which are by problem.
         taught: Whether to learn the teacher's hazard logits that start the `TARGETS` column.
-        scales: Of the wide evidence's priors, to choose from.
     """
     problems, problem = np.unique(data.problems, return_inverse=True)
     folds = np.random.default_rng(seed).permutation(len(problems))[problem] % _FOLDS
-    fits = (_cross_fit(each, causal, data, folds, taught, scales) for each in candidates)
+    fits = (_cross_fit(each, causal, data, folds, taught) for each in candidates)
     return min(fits, key=lambda fit: fit.loss)

@@ -14,7 +14,7 @@ from georeason_jax.core.settings import DetectorSettings
 from georeason_jax.core.trace import Label
 from georeason_jax.detectors.base import Head, Split, with_column
 from georeason_jax.detectors.classifier import Classifier, of_the_model
-from georeason_jax.detectors.crossfit import PRIOR_SCALES, HazardFit, fit_hazard
+from georeason_jax.detectors.crossfit import HazardFit, fit_hazard
 from georeason_jax.detectors.evidence import Causes, columns_of, keeping, mapped
 from georeason_jax.detectors.student import fit_first_error
 from georeason_jax.metrics import best_threshold
@@ -146,9 +146,7 @@ class HazardRecipe(Recipe):
         plain = fit(shallow)
         chosen = choices[shallow.index(plain.hazard.causes)]
         if chosen != plain.hazard.causes:
-            # Several causes converge slowly under a loose prior, so only the next one up is tried.
-            loosest = 3 * plain.scale if len(chosen) > 1 else np.inf
-            deep = fit([chosen], scales=[each for each in PRIOR_SCALES if each <= loosest])
+            deep = fit([chosen])
             if deep.loss < plain.loss * (1 - _WORTH_THE_DEPTH):
                 return replace(freeze(deep), fallback=freeze(plain))
         return freeze(plain)

@@ -6,6 +6,7 @@ There is no learning rate or seed, and with one cause the problem is convex.
 import logging
 from collections.abc import Iterable
 from functools import partial
+from itertools import pairwise
 from typing import Any, NamedTuple, TypedDict
 
 import chex
@@ -17,15 +18,17 @@ import optax
 
 from georeason_jax.core.shapes import half_octave, power_of_two
 from georeason_jax.core.spool import scratch_array
+from georeason_jax.geometry.numerics import matmul
 from georeason_jax.training import lbfgs
+from georeason_jax.training.whitening import whitening
 
 logger = logging.getLogger(__name__)
 
-# About p (1 - p), for a typical row of a fitted model.
-_CURVATURE = 0.05
 # Later causes start out rare, so that the first explains what several could.
 _RARE = -4.0
-_CHUNK_ROWS, _WIDTH_UNIT = 256, 32
+# About p (1 - p) for a typical row of a fitted model, by the first cause and by a rare one.
+_CURVATURE, _RARE_CURVATURE = 0.1, 0.005
+_CHUNK_ROWS, _WIDTH_UNIT = 512, 32
 
 
 class Coefficients(TypedDict):
@@ -38,15 +41,20 @@ class NoisyOr(nn.Module):
 
     widths: tuple[int, ...]
 
+    @nn.nowrap
+    def split(self, x: Any) -> list[Any]:
+        """The last axis, by cause."""
+        return [x[..., start:stop] for start, stop in pairwise(np.cumsum([0, *self.widths]))]
+
     @nn.compact
-    def __call__(self, x: jax.Array) -> jax.Array:
-        chex.assert_shape(x, (None, sum(self.widths)))
-        slopes = self.param("slopes", nn.initializers.zeros, (x.shape[1],))
+    def __call__(self, x: jax.Array | list[jax.Array]) -> jax.Array:
+        """`x` is `(rows, features)`, or those already split, which saves a copy."""
+        if not isinstance(x, list):
+            chex.assert_shape(x, (None, sum(self.widths)))
+            x = self.split(x)
+        slopes = self.param("slopes", nn.initializers.zeros, (sum(self.widths),))
         intercepts = self.param("intercepts", nn.initializers.zeros, (len(self.widths),))
-        # Masking the slopes is cheaper than slicing `x`.
-        own = np.repeat(np.eye(len(self.widths), dtype=np.float32), self.widths, axis=1)
-        logits = jnp.einsum("cf,rf->cr", own * slopes[None], x, precision="highest")
-        either, *others = logits + intercepts[:, None]
+        either, *others = jnp.stack(list(map(matmul, x, self.split(slopes)))) + intercepts[:, None]
         for other in others:  # The odds that one of two independent events happens: a + b + ab.
             either = jnp.logaddexp(jnp.logaddexp(either, other), either + other)
         return either
@@ -73,7 +81,7 @@ class Regression(NamedTuple):
 
 
 class _Chunk(NamedTuple):
-    features: Any
+    features: Any  # A list, by cause.
     targets: Any  # -1 in bags and padding
     bags: Any  # In a bag, the place of its first row. Elsewhere, the chunk's height.
     folds: Any
@@ -89,45 +97,59 @@ def negative_log_likelihood(logits: jax.Array, targets: jax.Array, bags: jax.Arr
 
 
 @partial(jax.jit, static_argnames="model")
-@partial(jax.vmap, in_axes=(None, None, None, None, 0, 0))
+@partial(jax.vmap, in_axes=(None, None, None, None, None, 0, 0))
 def _fit(
-    model: NoisyOr, chunks: _Chunk, count: int, limit: int, variances: jax.Array, fold: jax.Array
+    model: NoisyOr,
+    chunks: _Chunk,
+    count: int,
+    limit: int,
+    loosest: jax.Array,
+    variances: jax.Array,
+    fold: jax.Array,
 ) -> Regression:
     """One fit. Mapped, the fits share each pass over the rows."""
-    # The solver's variables are in units of each weight's rough standard error.
-    information = _CURVATURE * ((chunks.targets >= 0) | (chunks.bags < chunks.bags.shape[1])).sum()
-    shrunk = 1 / (1 + information * variances)
-    units = {"slopes": jnp.sqrt(variances * shrunk), "intercepts": information**-0.5}
+    rare = np.arange(len(model.widths)) > 0
+    curvatures = np.where(rare, _RARE_CURVATURE, _CURVATURE)
+    rows = ((chunks.targets >= 0) | (chunks.bags < chunks.bags.shape[1])).sum()
+    # The solver's variables are in units of their rough standard errors.
+    units = {"slopes": jnp.sqrt(variances), "intercepts": (rows * curvatures) ** -0.5}
+    priors = model.split(variances), model.split(loosest), curvatures
+    changes = [whitening(x, count, *own) for x, *own in zip(chunks.features, *priors, strict=True)]
 
-    def losses(free: Coefficients, index: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def standard(free: Coefficients) -> Coefficients:
+        parts = zip(changes, model.split(free["slopes"]), strict=True)
+        return free | {"slopes": jnp.concatenate([change(part) for change, part in parts])}
+
+    def losses(values: Coefficients, index: jax.Array) -> tuple[jax.Array, jax.Array]:
         """Of one chunk: on the rows that it trains on, and on those that it holds out."""
         chunk = jax.tree.map(lambda leaf: leaf[index], chunks)
-        logits = jnp.asarray(model.apply({"params": optax.tree.mul(free, units)}, chunk.features))
+        logits = jnp.asarray(model.apply({"params": optax.tree.mul(values, units)}, chunk.features))
         each, held = negative_log_likelihood(logits, chunk.targets, chunk.bags), chunk.folds == fold
         return each.sum(where=~held), each.sum(where=held & (chunk.counted > 0))
 
-    def prior(free: Coefficients) -> jax.Array:
-        return (shrunk * jnp.square(free["slopes"])).sum() / 2
-
     def measure(free: Coefficients) -> tuple[jax.Array, Coefficients]:
+        values, back = jax.vjp(standard, free)
+
         def add(index: jax.Array, total: Any) -> Any:
-            return optax.tree.add(total, jax.value_and_grad(lambda f: losses(f, index)[0])(free))
+            return optax.tree.add(total, jax.value_and_grad(lambda v: losses(v, index)[0])(values))
 
-        return jax.lax.fori_loop(0, count, add, jax.value_and_grad(prior)(free))
+        prior = jax.value_and_grad(lambda v: jnp.square(v["slopes"]).sum() / 2)(values)
+        loss, gradient = jax.lax.fori_loop(0, count, add, prior)
+        return loss, back(gradient)[0]
 
-    rare = _RARE * (np.arange(len(model.widths)) > 0)
-    start = {"slopes": 0 * variances, "intercepts": rare / units["intercepts"]}
+    start = {"slopes": 0 * variances, "intercepts": _RARE * rare / units["intercepts"]}
     free, iterations, converged = lbfgs.minimise(measure, start, limit)
-    held_out_loss = jax.lax.fori_loop(0, count, lambda i, total: total + losses(free, i)[1], 0.0)
-    return Regression(optax.tree.mul(free, units), held_out_loss, iterations, converged)
+    best = standard(free)
+    held_out_loss = jax.lax.fori_loop(0, count, lambda i, total: total + losses(best, i)[1], 0.0)
+    return Regression(optax.tree.mul(best, units), held_out_loss, iterations, converged)
 
 
 def _chunks(
-    parts: Iterable[Rows], sizes: np.ndarray, folds: np.ndarray, counted: np.ndarray, width: int
+    model: NoisyOr, parts: Iterable[Rows], sizes: np.ndarray, folds: np.ndarray, counted: np.ndarray
 ) -> tuple[_Chunk, int]:
     """Chunks of one shape that split no group, in an array of a common size, and their count.
 
-    Features that are narrower than `width` come last in their row.
+    Features that are narrower than the model come last in their row.
     """
     height, firsts, cursor = power_of_two(int(sizes.max()), _CHUNK_ROWS), [], 0
     for size in sizes.tolist():
@@ -137,13 +159,17 @@ def _chunks(
     total, first = half_octave(cursor, 8 * height), np.repeat(firsts, sizes)
     places, done = first + np.arange(len(first)) - np.repeat(np.cumsum(sizes) - sizes, sizes), 0
     labels = (np.full(total, fill, np.int32) for fill in (height, 0, 0))
-    flat = _Chunk(scratch_array((total, width), np.float32), np.full(total, -1, "f"), *labels)
+    arrays = [scratch_array((total, width), np.float32) for width in model.widths]
+    flat = _Chunk(arrays, np.full(total, -1, "f"), *labels)
     for features, targets in parts:
         here, done = places[done : done + len(targets)], done + len(targets)
-        flat.features[here, width - features.shape[1] :], flat.targets[here] = features, targets
+        flat.targets[here] = targets
+        for array in reversed(arrays):
+            features, own = np.hsplit(features, [-array.shape[1]])
+            array[here, -own.shape[1] :] = own
     flat.bags[places] = np.where(flat.targets[places] < 0, first % height, height)
     flat.folds[places], flat.counted[places] = folds.repeat(sizes), counted.repeat(sizes)
-    return _Chunk(*(x.reshape(-1, height, *x.shape[1:]) for x in flat)), -(-cursor // height)
+    return jax.tree.map(lambda x: x.reshape(-1, height, *x.shape[1:]), flat), -(-cursor // height)
 
 
 def fit_logistic(
@@ -173,16 +199,16 @@ def fit_logistic(
     # Designs of nearly one width share a program.
     spare = -sum(model.widths) % _WIDTH_UNIT
     model = NoisyOr((spare + model.widths[0], *model.widths[1:]))
-    variances = np.pad(variances, [(0, 0), (spare, 0)])
-    chunks, count = _chunks(parts, sizes, folds, counted, sum(model.widths))
+    variances = np.pad(np.float32(variances), [(0, 0), (spare, 0)])
+    chunks, count = _chunks(model, parts, sizes, folds, counted)
     # A CPU reads the mapped file in place, so it takes what would not fit on an accelerator.
     device = jax.local_devices()[0]
-    if chunks.features.nbytes > (device.memory_stats() or {}).get("bytes_limit", np.inf) / 2:
+    room = (device.memory_stats() or {}).get("bytes_limit", np.inf) / 2
+    if sum(each.nbytes for each in chunks.features) > room:
         device = jax.local_devices(backend="cpu")[0]
     chunks = jax.device_put(chunks, device, may_alias=True)
-    found = jax.device_get(
-        _fit(model, chunks, count, lbfgs.ITERATIONS, np.float32(variances), np.int32(held_out))
-    )
+    fits = variances.max(axis=0), variances, np.int32(held_out)
+    found = jax.device_get(_fit(model, chunks, count, lbfgs.ITERATIONS, *fits))
     found = found._replace(iterations=found.iterations.max(), converged=found.converged.all())
     found.params["slopes"] = found.params["slopes"][:, spare:]
     if not found.converged:
