@@ -4,6 +4,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -15,6 +16,8 @@ from georeason_jax.core.errors import InputError
 
 T = TypeVar("T")
 _THREADS = 6
+# For the detectors' small programs, which then compile in two thirds of the time and run as fast.
+quick_jit = partial(jax.jit, compiler_options={"xla_backend_optimization_level": 1})
 _users: set[int] = set()  # The processes that have started JAX here: this one, or its parent.
 
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from georeason_jax.core.batches import STEPS_PER_BATCH, Batch, make_batch, plan_batches
 from georeason_jax.core.data import StepData
-from georeason_jax.core.runtime import one_behind, placed
+from georeason_jax.core.runtime import one_behind, placed, quick_jit
 from georeason_jax.core.spool import scratch_array, slices
 from georeason_jax.core.trace import Label
 from georeason_jax.geometry import Moments
@@ -99,7 +99,7 @@ def step_auroc(values: np.ndarray, data: StepData) -> float:
     return auroc(values, step_labels(data.lengths, data.labels))
 
 
-@partial(jax.jit, static_argnums=(0, 1))
+@partial(quick_jit, static_argnums=(0, 1))
 def _per_trace(function: Any, model: Any, params: Any, batch: Batch) -> Any:
     return jax.vmap(partial(function, model, params))(batch)
 
@@ -127,7 +127,7 @@ def apply(
     return result
 
 
-@partial(jax.jit, static_argnums=(0, 1))
+@partial(quick_jit, static_argnums=(0, 1))
 def _on_rows(function: Any, model: Any, params: Any, rows: jax.Array) -> Any:
     return function(model, params, rows)
 

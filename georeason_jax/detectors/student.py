@@ -15,6 +15,7 @@ import optax
 
 from georeason_jax.core.batches import Batch
 from georeason_jax.core.data import TARGETS, StepData, concatenate
+from georeason_jax.core.runtime import quick_jit
 from georeason_jax.core.settings import StudentSettings
 from georeason_jax.core.spool import scratch_array
 from georeason_jax.detectors.base import (
@@ -210,7 +211,7 @@ def start_student(
     )
 
 
-@partial(jax.jit, static_argnums=(0, 1))
+@partial(quick_jit, static_argnums=(0, 1))
 def _initial_params(network: StudentNetwork, width: int, seed: int) -> Any:
     key = jax.random.key(seed)
     return network.init({"params": key, "dropout": key}, jnp.zeros((1, width)), jnp.ones(1, bool))[

@@ -14,6 +14,7 @@ import optax
 from georeason_jax import geometry
 from georeason_jax.core.batches import Batch
 from georeason_jax.core.data import StepData
+from georeason_jax.core.runtime import quick_jit
 from georeason_jax.core.settings import LensSettings, TeacherSettings
 from georeason_jax.core.spool import slices
 from georeason_jax.detectors.base import (
@@ -62,7 +63,7 @@ class _Objective:
         return losses.sum(where=labelled_steps(trace))
 
 
-@partial(jax.jit, static_argnums=(0, 1))
+@partial(quick_jit, static_argnums=(0, 1))
 def _initial_params(hidden: int, width: int, seed: int) -> Tree:
     return TeacherNetwork(hidden).init(jax.random.key(seed), jnp.zeros((1, width)))
 

@@ -149,20 +149,14 @@ def train(settings: RunSettings, out: Path) -> dict[str, Any] | None:
         # A detector follows its teacher in one job; every other is a job of its own.
         leaders = [DETECTORS[name].taught_by or name for name in names]
         groups = [list(compress(names, np.equal(leaders, one))) for one in dict.fromkeys(leaders)]
+        # Neighbours in the table share programs, which two threads at once would both compile.
+        groups[1:] = groups[:0:-1]
 
         def work(job: tuple[int, list[str]]) -> None:
-            fold, group = job
+            (fold, group), marked = job, replace(states, data=data)
+            folder = out / f"fold-{fold}"
             for name in group:
-                folder = out / f"fold-{fold}"
-                _fit(
-                    name,
-                    fitters[fold],
-                    roles[fold],
-                    replace(states, data=data),
-                    settings,
-                    folder,
-                    teacher,
-                )
+                _fit(name, fitters[fold], roles[fold], marked, settings, folder, teacher)
 
         jobs = my_share([(fold, group) for fold in range(folds) for group in groups])
         side_by_side(work, jobs, states.small)

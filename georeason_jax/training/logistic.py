@@ -16,6 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
+from georeason_jax.core.runtime import quick_jit
 from georeason_jax.core.shapes import half_octave, power_of_two
 from georeason_jax.core.spool import scratch_array
 from georeason_jax.geometry.numerics import matmul
@@ -96,7 +97,7 @@ def negative_log_likelihood(logits: jax.Array, targets: jax.Array, bags: jax.Arr
     return known - first * jnp.log(-jnp.expm1(-jnp.where(first, surprise + 1e-12, 1)))
 
 
-@partial(jax.jit, static_argnames="model")
+@partial(quick_jit, static_argnames="model")
 @partial(jax.vmap, in_axes=(None, None, None, None, None, 0, 0))
 def _fit(
     model: NoisyOr,

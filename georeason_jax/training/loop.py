@@ -14,7 +14,7 @@ import optax
 from georeason_jax.core.batches import STEPS_PER_BATCH, Batch, make_batch, plan_batches
 from georeason_jax.core.data import StepData
 from georeason_jax.core.errors import InputError
-from georeason_jax.core.runtime import placed
+from georeason_jax.core.runtime import placed, quick_jit
 from georeason_jax.core.settings import TrainingSettings
 from georeason_jax.training import checkpoints
 
@@ -58,7 +58,7 @@ def _init_optimiser(params: Tree) -> Tree:
     return _optimiser(0.0, 0.0).init(params)
 
 
-@partial(jax.jit, static_argnames="objective", donate_argnames="optimiser")
+@partial(quick_jit, static_argnames="objective", donate_argnames="optimiser")
 def update(
     objective: Objective,
     params: Tree,
