@@ -7,9 +7,7 @@ import numerics
 import student
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument(
-    "--data", nargs="+", required=True, help="labelled traces, best already extracted"
-)
+parser.add_argument("--data", nargs="+", required=True, help="real traces")
 parser.add_argument("--only", nargs="+", choices=["kernels", "student", "interfaces"])
 parser.add_argument("--quick", action="store_true", help="small inputs only")
 args = parser.parse_args()

@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 from georeason_jax import Detector, Trace
-from georeason_jax.states.extraction import default_store
 from georeason_jax.traces import read_traces, sample_traces, to_record
 
 _SMALL = ["--detector", "small", "--precision", "float32"]
@@ -23,38 +22,35 @@ def _seconds(function: Callable[[], Any]) -> float:
     return time.perf_counter() - start
 
 
+def _answers(one: Trace) -> list[Trace]:
+    return [Trace(one.prompt, [f"It takes {n} * 3 = {n * 3}.", f"So {n * 3}."]) for n in range(16)]
+
+
 def _commands(
     data: list[str], one: Trace, many: list[Trace], folder: Path, quick: bool
 ) -> Iterator[dict[str, Any]]:
     """Cold is with an empty compile cache. Every figure is for the whole process."""
-    for name, traces in (("one", [one]), ("many", many)):
+    for name, traces in (("one", [one]), ("many", many), ("answers", _answers(one))):
         (folder / f"{name}.jsonl").write_text(
             "".join(json.dumps(to_record(t)) + "\n" for t in traces)
         )
-    train = ["train", "--data", *data, "--folds", "5", "--store", str(default_store())]
     cases = {
         "--help": ["--help"],
         "train --help": ["train", "--help"],
         "inspect, one trace": ["inspect", "one.jsonl"],
         "inspect, all the data": ["inspect", *data],
         "score, one trace of 400 tokens": ["score", "one.jsonl", *_SMALL],
-        f"score --html, {len(many)} traces": [
-            "score",
-            "many.jsonl",
-            "--html",
-            "page.html",
-            *_SMALL,
-        ],
+        f"score --html, {len(many)} traces": ["score", "many.jsonl", "--html", "p.html", *_SMALL],
+        "select, 16 answers": ["select", "answers.jsonl", *_SMALL],
     }
     if not quick:
-        cases["train --folds 5, every detector, states cached"] = [*train, "--out", "run{}"]
-        cases["eval of that run"] = ["eval", "--run", "run{}"]
+        cases["score, that one trace, default detector"] = ["score", "one.jsonl"]
     for index, (case, words) in enumerate(cases.items()):
         environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": str(folder / f"cache{index}")}
         environment["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
         times = []
-        for attempt in range(2):
-            command = [sys.executable, "-m", "georeason_jax", *(w.format(attempt) for w in words)]
+        for _ in range(2):
+            command = [sys.executable, "-m", "georeason_jax", *words]
             start = time.perf_counter()
             subprocess.run(command, cwd=folder, env=environment, check=True, capture_output=True)
             times.append(time.perf_counter() - start)
@@ -70,7 +66,7 @@ def _python(detector: Detector, one: Trace, many: list[Trace]) -> Iterator[dict[
             answer.add(step)
 
     columns = detector.trained.columns
-    answers = [Trace(one.prompt, trace.steps[:2]) for trace in many[:16]]
+    answers = _answers(one)
     cases = {
         "score, one trace": (lambda: detector.score(one.prompt, one.steps), [one]),
         f"score_traces, {len(many)} traces": (lambda: detector.score_traces(many), many),
@@ -82,14 +78,8 @@ def _python(detector: Detector, one: Trace, many: list[Trace]) -> Iterator[dict[
     }
     for case, (call, traces) in cases.items():
         cold = _seconds(call)
-        pairs = [
-            (
-                _seconds(call),
-                _seconds(lambda t=traces: detector.backbone.extract(t, columns)),
-            )
-            for _ in range(2)
-        ]
-        seconds, peer = map(min, zip(*pairs, strict=True))
+        seconds = _seconds(call)
+        peer = _seconds(lambda t=traces: detector.backbone.extract(t, columns))
         yield {
             "case": f"`Detector` {case}",
             "peer": "its LLM pass alone",
@@ -107,7 +97,7 @@ def rows(data: list[str], quick: bool) -> Iterator[dict[str, Any]]:
     traces = read_traces(data)
     lengths = [len(encoded.tokens) for encoded in detector.backbone.encode(traces)]
     one = min(zip(traces, lengths, strict=True), key=lambda pair: abs(pair[1] - 400))[0]
-    many = sample_traces(traces, 20, seed=1)
+    many = sample_traces(traces, 8, seed=1)
     with tempfile.TemporaryDirectory() as folder:
         yield from _commands(data, one, many, Path(folder), quick)
     yield from _python(detector, one, many)

@@ -1,5 +1,6 @@
 """A detector that scores from stored or exported states, with no language model."""
 
+import logging
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -12,6 +13,10 @@ from georeason_jax.pipeline.saving import Trained
 from georeason_jax.states.exported import EXPORTED, exported_reader, tokenizer_of
 from georeason_jax.states.manifest import is_store, open_store, store_reader
 
+logger = logging.getLogger(__name__)
+
+_NO_ANSWERS = "%s lacks what the answer head reads, so p_answer_correct is 1 - p_error."
+
 
 class StatesDetector(Detector):
     """For `georeason score --states`."""
@@ -22,7 +27,9 @@ class StatesDetector(Detector):
             stored = open_store(states)
             check_origin(origin, stored.origin)
             if not set(trained.columns) <= set(stored.columns):
-                trained = replace(trained, answers=None)  # The steps' risks must do.
+                if trained.answers:
+                    logger.warning(_NO_ANSWERS, states)
+                trained = replace(trained, answers=None)
             self._reader = store_reader(stored, trained.columns)
         elif origin.model == EXPORTED:
             self._reader = exported_reader(states, tokenizer_of(origin))

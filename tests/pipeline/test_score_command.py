@@ -114,3 +114,11 @@ def test_standard_input_is_answered_line_by_line(run):
             print(json.dumps(record), file=process.stdin, flush=True)
             assert json.loads(process.stdout.readline())["id"] == record["id"]
     assert process.returncode == 0
+
+
+@pytest.mark.slow
+def test_loading_prints_no_notice_of_another_library(run, data_file):
+    code = f"import georeason_jax as g; g.Detector.load({str(run)!r}).score('q', ['a'])"
+    for words in (["-c", code], ["-m", "georeason_jax", "score", data_file, "--detector", run]):
+        done = subprocess.run([sys.executable, *words], capture_output=True, text=True, check=True)
+        assert done.stderr == ""

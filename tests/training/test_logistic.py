@@ -59,6 +59,16 @@ def test_features_that_move_together_still_reach_the_optimum():
         np.testing.assert_allclose(ours, expected, atol=0.02)
 
 
+def test_a_few_strong_directions_cost_few_iterations():
+    rng = np.random.default_rng(3)
+    shared = rng.standard_normal((2500, 20)) * np.geomspace(10, 1, 20)
+    x = shared @ rng.standard_normal((20, 300)) + rng.standard_normal((2500, 300))
+    x, y = np.float32(x / x.std(axis=0)), rng.random(2500) < expit(shared[:, 5] / 5 - 2)
+    found = fit((300,), x, y[GROUPS], np.outer([0.003, 0.03], np.ones(300)))
+    assert found.converged
+    assert found.iterations < 20
+
+
 def test_bags_maximise_the_chance_that_some_row_is_positive():
     positive = Y[GROUPS].any(axis=1)
 
