@@ -15,6 +15,12 @@ from georeason_jax.geometry.numerics import matmul
 _DIRECTIONS, _PASSES = 32, 3
 
 
+# A batched LAPACK call holds one of XLA's threads and waits for others, so two at once can hang.
+@jax.custom_batching.sequential_vmap
+def _left_svd(matrix: jax.Array) -> tuple[jax.Array, jax.Array]:
+    return jnp.linalg.svd(matrix, full_matrices=False)[:2]
+
+
 class Whitening(NamedTuple):
     directions: jax.Array  # (features, directions), orthonormal
     along: jax.Array  # (directions,): the factor on each
@@ -48,6 +54,6 @@ def whitening(
     values, mixes = jnp.linalg.eigh(matmul(basis.T, images))
     root = matmul(basis, mixes * jnp.sqrt(values.clip(0))[None])
     tighter = jnp.sqrt(variances / jnp.maximum(loosest, 1e-30))[:, None]
-    directions, sizes, _ = jnp.linalg.svd(tighter * root, full_matrices=False)
+    directions, sizes = _left_svd(tighter * root)
     stiffness = curvature * jnp.square(sizes)
     return Whitening(directions, (1 + stiffness) ** -0.5, (1 + stiffness.min() / 2) ** -0.5)

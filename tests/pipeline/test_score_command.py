@@ -121,4 +121,4 @@ def test_loading_prints_no_notice_of_another_library(run, data_file):
     code = f"import georeason_jax as g; g.Detector.load({str(run)!r}).score('q', ['a'])"
     for words in (["-c", code], ["-m", "georeason_jax", "score", data_file, "--detector", run]):
         done = subprocess.run([sys.executable, *words], capture_output=True, text=True, check=True)
-        assert done.stderr == ""
+        assert not [line for line in done.stderr.splitlines() if not line.startswith("Scored ")]

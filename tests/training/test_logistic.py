@@ -1,3 +1,7 @@
+import re
+
+import jax
+import jax.numpy as jnp
 import numpy as np
 from scipy.optimize import minimize
 from scipy.special import expit
@@ -6,6 +10,7 @@ from sklearn.metrics import log_loss
 
 from georeason_jax.training import lbfgs
 from georeason_jax.training.logistic import NoisyOr, Rows, fit_logistic
+from georeason_jax.training.whitening import whitening
 
 RNG = np.random.default_rng(0)
 X = RNG.standard_normal((2500, 7)).astype(np.float32)
@@ -67,6 +72,12 @@ def test_a_few_strong_directions_cost_few_iterations():
     found = fit((300,), x, y[GROUPS], np.outer([0.003, 0.03], np.ones(300)))
     assert found.converged
     assert found.iterations < 20
+
+
+def test_mapped_fits_make_no_batched_lapack_call_which_could_hang_beside_another():
+    mapped = jax.jit(jax.vmap(lambda v: whitening(jnp.asarray(X[None]), 1, v, jnp.ones(7), 0.1)))
+    text = mapped.trace(np.ones((5, 7))).lower(lowering_platforms=("cpu",)).as_text()
+    assert set(re.findall(r'lapack_.*num_batch_dims = "(\d)"', text)) == {"0"}
 
 
 def test_bags_maximise_the_chance_that_some_row_is_positive():
