@@ -18,7 +18,8 @@ _DIRECTIONS, _PASSES = 32, 3
 # A batched LAPACK call holds one of XLA's threads and waits for others, so two at once can hang.
 @jax.custom_batching.sequential_vmap
 def _left_svd(matrix: jax.Array) -> tuple[jax.Array, jax.Array]:
-    return jnp.linalg.svd(matrix, full_matrices=False)[:2]
+    vectors, sizes, _ = jnp.linalg.svd(matrix, full_matrices=False)
+    return vectors, sizes
 
 
 class Whitening(NamedTuple):
