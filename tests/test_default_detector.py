@@ -27,7 +27,7 @@ def test_it_is_the_reviewer_and_the_former_default_is_small():
 def test_plain_cases():
     results = Detector.load().score_traces(CASES)
     exact = sum(r.first_error == t.first_error for r, t in zip(results, CASES, strict=True))
-    assert exact >= 77  # The card's figure, less a margin for other precisions.
+    assert exact >= 79  # The card's figure, less a margin for other precisions.
 
 
 @pytest.mark.slow
@@ -39,5 +39,4 @@ def test_right_answers_rank_above_wrong_unfinished_and_evasive_ones():
     chances = np.reshape(
         [r.p_answer_correct for r in Detector.load().score_traces(traces)], (-1, 6)
     )
-    # The documented share, less a margin for other precisions.
-    assert np.mean(chances[:, :3, None] > chances[:, None, 3:]) > 0.85
+    assert np.mean(chances[:, :3, None] > chances[:, None, 3:]) > 0.9

@@ -149,11 +149,12 @@ def train(settings: RunSettings, out: Path) -> dict[str, Any] | None:
         # A detector follows its teacher in one job; every other is a job of its own.
         leaders = [DETECTORS[name].taught_by or name for name in names]
         groups = [list(compress(names, np.equal(leaders, one))) for one in dict.fromkeys(leaders)]
-        # Neighbours in the table share programs, which two threads at once would both compile.
+        # Neighbours in the table share programs, so this order gives threads unlike ones.
         groups[1:] = groups[:0:-1]
+        marked = replace(states, data=data)
 
         def work(job: tuple[int, list[str]]) -> None:
-            (fold, group), marked = job, replace(states, data=data)
+            fold, group = job
             folder = out / f"fold-{fold}"
             for name in group:
                 _fit(name, fitters[fold], roles[fold], marked, settings, folder, teacher)

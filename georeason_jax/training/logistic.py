@@ -20,6 +20,7 @@ from georeason_jax.core.runtime import quick_jit
 from georeason_jax.core.shapes import half_octave, power_of_two
 from georeason_jax.core.spool import scratch_array
 from georeason_jax.geometry.numerics import matmul
+from georeason_jax.metrics.scores import positions
 from georeason_jax.training import lbfgs
 from georeason_jax.training.whitening import whitening
 
@@ -112,7 +113,7 @@ def _fit(
     rare = np.arange(len(model.widths)) > 0
     curvatures = np.where(rare, _RARE_CURVATURE, _CURVATURE)
     rows = ((chunks.targets >= 0) | (chunks.bags < chunks.bags.shape[1])).sum()
-    # The solver's variables are in units of their rough standard errors.
+    # Slopes are in units of their prior, and intercepts of their rough standard errors.
     units = {"slopes": jnp.sqrt(variances), "intercepts": (rows * curvatures) ** -0.5}
     priors = model.split(variances), model.split(loosest), curvatures
     changes = [whitening(x, count, *own) for x, *own in zip(chunks.features, *priors, strict=True)]
@@ -158,7 +159,7 @@ def _chunks(
         firsts.append(cursor)
         cursor += size
     total, first = half_octave(cursor, 8 * height), np.repeat(firsts, sizes)
-    places, done = first + np.arange(len(first)) - np.repeat(np.cumsum(sizes) - sizes, sizes), 0
+    places, done = first + positions(sizes), 0
     labels = (np.full(total, fill, np.int32) for fill in (height, 0, 0))
     arrays = [scratch_array((total, width), np.float32) for width in model.widths]
     flat = _Chunk(arrays, np.full(total, -1, "f"), *labels)

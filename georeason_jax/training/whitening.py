@@ -1,7 +1,7 @@
 """Variables in which a penalised regression curves about equally in every direction.
 
 In units of the prior, its Hessian is about I + curvature * X'X. States are strongly correlated, so
-a few directions hold most of that, and shrinking them saves nine iterations in ten.
+a few directions hold most of that, and shrinking them saves most iterations.
 """
 
 from typing import NamedTuple
