@@ -4,7 +4,6 @@ The block is compiled once for each pack size and called for each layer in turn.
 stream, norms and softmax are float32 at every precision, so large activations stay finite.
 """
 
-import math
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
@@ -19,8 +18,9 @@ from georeason_jax.backbone.attention import Rectangle, Tiles, row_attention, ti
 from georeason_jax.backbone.linear import Linear, apply_linear
 from georeason_jax.backbone.rope import rotate, rotation
 
-# The MLP of a long trace takes this many tokens at a time, which bounds its memory.
-_CPU_ROWS = 1024
+# A CPU's MLP takes as many tokens at a time as have this many neurons in all. Larger buffers are
+# paged in afresh on every call, which costs a fifth of the time.
+_CPU_NEURONS = 3_000_000
 _ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
     "silu": jax.nn.silu,
     "relu": jax.nn.relu,
@@ -137,9 +137,13 @@ def run_block(
     self_attention = own.sum(axis=(1, 2, 3)) - log_total.sum(axis=1)
     hidden += apply_linear(block.out, mixed.reshape(tokens, -1))
 
-    feed_forward, rows = partial(_feed_forward, architecture, block), math.gcd(tokens, _CPU_ROWS)
-    if tokens <= 2 * _CPU_ROWS or jax.default_backend() != "cpu":
+    feed_forward, fitting = (
+        partial(_feed_forward, architecture, block),
+        _CPU_NEURONS // len(block.up.weight),
+    )
+    if tokens <= fitting or jax.default_backend() != "cpu":
         return BlockOutput(feed_forward(hidden), self_attention, cache)
+    rows = max(n for n in range(1, fitting + 1) if tokens % n == 0)
     parts = lax.map(feed_forward, hidden.reshape(-1, rows, architecture.width))
     return BlockOutput(parts.reshape(hidden.shape), self_attention, cache)
 
