@@ -2,7 +2,7 @@
 
 A sample is the first traces of a file in the order of a hash of their text, so a larger one holds
 a smaller. PRM800K's problems that ProcessBench also has are left out. OUT/outcomes.jsonl has other
-answers, marked by their final result. OUT/math100.jsonl is the smaller models' sample of math.
+answers, marked by their final result. OUT/small.jsonl is the smaller models' sample.
 """
 
 import hashlib
@@ -18,14 +18,19 @@ from georeason_jax.core.spool import windows
 from georeason_jax.traces import read_traces, to_record
 
 SIZES = {
-    "processbench/gsm8k": 200,
-    "processbench/math": 200,
-    "processbench/olympiadbench": 60,
-    "processbench/omnimath": 60,
-    "prm800k/sample500": 60,
+    "processbench/gsm8k.jsonl": 400,
+    "processbench/math.jsonl": 200,
+    "processbench/olympiadbench.jsonl": 200,
+    "processbench/omnimath.jsonl": 200,
+    "prm800k/sample500.jsonl": 200,
+    "mr_ben/biology.json": 50,
+    "mr_ben/medicine.json": 50,
+    "bigbench_mistake/logical_deduction.jsonl": 50,
+    "halueval/general_data.json": 100,
 }
-# For outcomes: GSM8K problems with both right and wrong candidates, and ProcessBench's next traces.
-MIXED_PROBLEMS, NEXT_TRACES = 120, 40
+SMALL = {"processbench/gsm8k.jsonl": 200, "processbench/math.jsonl": 100}
+# For outcomes: GSM8K problems with both right and wrong candidates, and the last traces of math.
+MIXED_PROBLEMS, LAST_TRACES = 120, 40
 
 
 def place(trace: Trace) -> bytes:
@@ -39,20 +44,20 @@ def write(path: Path, traces: Iterable[Trace]) -> None:
 
 
 data, out = map(Path, sys.argv[1:])
-earlier: set[str] = set()
+earlier, small = set[str](), list[Trace]()
 for name, size in SIZES.items():
-    traces = read_traces([str(data / f"{name}.jsonl")])
+    traces = [t for t in read_traces([str(data / name)]) if t.label >= Label.CLEAN]
     ordered = sorted((t for t in traces if t.problem_key not in earlier), key=place)
     earlier |= {trace.problem_key for trace in traces}
-    write(out / f"{name}.jsonl", ordered[:size])
-    if name == "processbench/math":
-        write(out / "math100.jsonl", ordered[:100])
+    write((out / name).with_suffix(".jsonl"), ordered[:size])
+    small += ordered[: SMALL.get(name, 0)]
+write(out / "small.jsonl", small)
 
 fours = windows(read_traces([str(data / "gsm8k_candidates/solutions.jsonl")]), 4)
 mixed = islice((four for four in fours if len({t.label for t in four}) > 1), MIXED_PROBLEMS)
-outcomes, path = [trace for four in mixed for trace in four], data / "processbench/gsm8k.jsonl"
+outcomes, path = [trace for four in mixed for trace in four], data / "processbench/math.jsonl"
 rows = map(json.loads, path.read_text(encoding="utf-8").splitlines())
 right = {row["id"] for row in rows if row["final_answer_correct"]}
-later = sorted(read_traces([str(path)]), key=place)[SIZES["processbench/gsm8k"] :][:NEXT_TRACES]
+later = sorted(read_traces([str(path)]), key=place)[-LAST_TRACES:]
 outcomes += [replace(t, first_error=None if t.id in right else Label.SOMEWHERE) for t in later]
 write(out / "outcomes.jsonl", outcomes)

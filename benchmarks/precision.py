@@ -1,40 +1,29 @@
-"""What each precision does to states and to F1, for a cross-validated float32 run."""
+"""What each precision does to a detector's verdicts, on problems that its hazard never saw."""
 
 import argparse
-from pathlib import Path
 
 import numpy as np
 
-from georeason_jax.core.files import read_json
-from georeason_jax.experiments.outcomes import mean_metrics, run_test
-from georeason_jax.pipeline.detector import load_backbone
-from georeason_jax.pipeline.saving import load_trained
-from georeason_jax.states.extraction import extract
-from georeason_jax.traces import read_traces
+from georeason_jax import Detector
+from georeason_jax.traces import read_traces, sample_indices
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("run", type=Path)
+parser.add_argument("detector")
 parser.add_argument("data", nargs="+")
-parser.add_argument("--precisions", nargs="+", default=["bfloat16", "int8", "float8"])
+parser.add_argument("--limit", type=int, default=200)
+parser.add_argument(
+    "--precisions", nargs="+", default=["bfloat16", "int8"], help="the first is the reference"
+)
 args = parser.parse_args()
-run, traces = args.run, read_traces(args.data)
-tests = [np.isin([t.id for t in traces], roles["test"]) for roles in read_json(run / "split.json")]
-folds = [load_trained(run / f"fold-{fold}" / "hazard") for fold in range(len(tests))]
-columns = sorted({name for fold in folds for name in fold.classifier.columns})
-print(f"| precision | cosine of centred {columns[0]} | same decision | F1 |\n|---|---|---|---|")
-exact = None
-for precision in ("float32", *args.precisions):
-    data = extract(load_backbone(folds[0].origin, precision=precision), traces, columns).data
-    states = np.concatenate([data.read(columns[0], row)[1:] for row in range(len(data))])
-    states -= states.mean(axis=0)
-    states /= np.linalg.norm(states, axis=1, keepdims=True)
-    outcomes = [
-        run_test(f.classifier, data.take(test)) for f, test in zip(folds, tests, strict=True)
-    ]
-    decisions = np.concatenate([outcome.predicted for outcome in outcomes])
-    exact = exact or (states, decisions)
-    cosine, same = (states * exact[0]).sum(axis=1).mean(), (decisions == exact[1]).mean()
-    print(
-        f"| {precision} | {cosine:.4f} | {same:.1%} | {100 * mean_metrics(outcomes)['f1']:.1f} |",
-        flush=True,
-    )
+seen = set(Detector.load(args.detector).trained.seen.tolist())
+traces = [trace for trace in read_traces(args.data) if trace.problem_key not in seen]
+traces = [traces[index] for index in sample_indices(traces, args.limit, 0)]
+print("| precision | flagged | same verdict | mean change in p_error |\n|---|---|---|---|")
+reference = None
+for precision in args.precisions:
+    results = Detector.load(args.detector, precision=precision).score_traces(traces)
+    pairs = list(zip(results, reference := reference or results, strict=True))
+    flagged = sum(result.first_error is not None for result in results)
+    same = sum(a.first_error == b.first_error for a, b in pairs)
+    change = np.mean([abs(a.p_error - b.p_error) for a, b in pairs])
+    print(f"| {precision} | {flagged} | {same} of {len(traces)} | {change:.3f} |", flush=True)

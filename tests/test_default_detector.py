@@ -27,7 +27,7 @@ def test_it_is_the_reviewer_and_the_former_default_is_small():
 def test_plain_cases():
     results = Detector.load().score_traces(CASES)
     exact = sum(r.first_error == t.first_error for r, t in zip(results, CASES, strict=True))
-    assert exact >= 79  # The card's figure, less a margin for other precisions.
+    assert exact >= 81  # The card's figure, less a margin for other precisions.
 
 
 @pytest.mark.slow

@@ -125,7 +125,7 @@ class Backbone:
                 `fastest` may also be bfloat16 or int8 on a CPU.
             shards: Devices for each copy of the model. By default, the fewest that hold it.
             trust_remote_code: Whether to run Python code that comes with the model.
-            layout: `answer` reads a trace as the model's own answer, `review` as text to check.
+            layout: `answer` reads a trace as the model's own answer, `review` also questions it.
         """
         if precision not in (*get_args(Precision), "auto", "fastest"):
             raise InputError(f"precision is {precision!r}; choose from {get_args(Precision)}")

@@ -1,4 +1,4 @@
-"""The review layout: the model reads an answer as a user's text, and is asked about each step.
+"""The review layout: the model reads an answer as its own thoughts, and doubts it after each step.
 
 A question is a side branch. It sees what precedes it and nothing sees it, so one pass asks all.
 """
@@ -13,14 +13,12 @@ import numpy as np
 from georeason_jax.backbone.layout import MARK, Encoded, Layout, Message, find_each
 from georeason_jax.core.trace import SEPARATOR, TOOL_RESULT, Trace
 
-INSTRUCTION = (
-    "You check solutions for mistakes in calculation, in reasoning and in reading the problem."
-)
+INSTRUCTION = "Solve the problem step by step, and check your work for mistakes."
 QUESTIONS = {
-    "step": "Is the last step correct? Yes or No.",
-    "closing": "Does this reach the correct final answer? Yes or No.",
+    "step": "Wait, is that right? It is",
+    "closing": "Wait, have I reached the correct final answer? I have",
 }
-_PROBLEM, _SOLUTION = "Problem:\n", "Solution:\n"
+_THINK = "<think>"
 # A step's number says nothing about its truth, so the model never sees it.
 _NUMBERING = re.compile(r"\*\*step \d+[:.]?\*\*:?\s*|([#* ]{0,8})step \d+(?::|[.)]\s)\s*", re.I)
 
@@ -36,24 +34,25 @@ class Review(Layout, name="review"):
     def __init__(self, tokenizer: Any) -> None:
         super().__init__(tokenizer)
         self._head, tail = self._frame(())
-        # The reply must be a verdict, not the start of a model's thoughts.
-        self._tail = tail + ("\n</think>\n\n" if tail.rstrip().endswith("<think>") else "")
-        self._tail += self.opening.rstrip()
-        texts = [self._head, *(question + self._tail for question in QUESTIONS.values())]
-        self._head_ids, *questions = (ids for ids, _ in self.tokenise(texts, [()] * len(texts)))
+        tail += self.opening.rstrip()
+        thinks = _THINK in tokenizer.get_added_vocab() and not tail.rstrip().endswith(_THINK)
+        self._tail = tail + f"{_THINK}\n" * thinks
+        texts = [self._head, self._tail, *QUESTIONS.values()]
+        tokens = [ids for ids, _ in self.tokenise(texts, [()] * len(texts))]
+        self._head_ids, self._tail_ids, *questions = tokens
         self.branches = dict(zip(QUESTIONS, questions, strict=True))
 
     @property
     def text_format(self) -> str:
-        step, closing = (f"[{question}{self._tail}]" for question in QUESTIONS.values())
-        return f"{self._head}{{prompt}}{SEPARATOR}{_SOLUTION}{{step}}{SEPARATOR}{step}{closing}"
+        questions = "".join(f"[{question}]" for question in QUESTIONS.values())
+        return f"{self._head}{{prompt}}{self._tail}{{step}}{SEPARATOR}{questions}"
 
     def _frame(self, history: Sequence[Message]) -> tuple[str, str]:
-        """The text before the prompt, and that between a question and its reply."""
+        """The text before the prompt, and that between the prompt and the answer."""
         system = [INSTRUCTION, *(content for role, content in history if role == "system")]
         turns = [(role, content) for role, content in history if role != "system"]
-        messages = [("system", SEPARATOR.join(system)), *turns, ("user", _PROBLEM + MARK)]
-        head, _, tail = self.chat(messages, enable_thinking=False).rpartition(MARK)
+        messages = [("system", SEPARATOR.join(system)), *turns, ("user", MARK)]
+        head, _, tail = self.chat(messages, enable_thinking=True).rpartition(MARK)
         return head, tail
 
     def _opening_ids(self, history: Sequence[Message]) -> np.ndarray:
@@ -70,6 +69,7 @@ class Review(Layout, name="review"):
         results = []
         for trace, each in zip(traces, pieces, strict=True):
             parts = [self._opening_ids(trace.history), *(t.ids for t in islice(tokens, len(each)))]
+            parts[2] = np.r_[self._tail_ids, parts[2]]
             edges = len(self.bos) + np.cumsum([len(part) for part in parts])
             ids = np.concatenate([self.bos, *parts])
             results.append(Encoded(ids.astype(np.int32), edges.reshape(-1, 2).astype(np.int32)))
@@ -79,10 +79,10 @@ class Review(Layout, name="review"):
 def _pieces(trace: Trace) -> list[str]:
     """The prompt, then for each step the context before it and the step itself."""
     (answer, spans), cursor = trace.text_and_spans(), 0
-    pieces = [trace.prompt.strip() + SEPARATOR]
+    pieces = [trace.prompt.strip()]
     for step, (start, stop) in zip(trace.steps, spans, strict=True):
         results = re.findall(TOOL_RESULT, answer[cursor:start])
         context = "".join(result + SEPARATOR for result in results)
-        pieces += [_SOLUTION * (len(pieces) == 1) + context, _unnumbered(step.strip()) + SEPARATOR]
+        pieces += [context, _unnumbered(step.strip()) + SEPARATOR]
         cursor = stop
     return pieces

@@ -117,7 +117,7 @@ class DetectorSettings:
         depths: Shares of the model's depth, among whose blocks the hazard detectors and the
             baselines choose on validation.
         layout: `answer` has the model read a trace as its own answer, as in the paper. `review`
-            has it read a user's text and asks it about each step, which suits models of 3B or more.
+            reads it as the model's thoughts and questions each step, for models of 3B or more.
         slips: Whether the hazard detectors may read how far the model doubts each number. That
             finds wrong arithmetic, and takes the model's whole depth. By default they may, unless
             the run that is being continued did not.

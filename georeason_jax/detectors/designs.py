@@ -35,9 +35,9 @@ def own_answer(block: int) -> Causes:
 
 
 def review(blocks: int) -> Causes:
-    """What the model would answer about each step, beside what it made of the step itself."""
-    early, middle, late = (max(1, round(depth * blocks)) for depth in (1 / 2, 7 / 12, 2 / 3))
-    wide = Mean(middle), Question(late), Branch(late), Reaction(early), Doubt(late)
+    """How the model would settle its doubt about each step, beside what it made of the step itself."""
+    early, middle, late, later = (max(1, round(n / 12 * blocks)) for n in (6, 7, 8, 9))
+    wide = Mean(middle), Mean(later), Question(late), Branch(late), Reaction(early), Doubt(late)
     numbers = (
         Fields(_NUMBERS, 0.1, Numbers.fields),
         Fields(_NUMBERS, 0.3, ("greatest_surprise",), log=False),

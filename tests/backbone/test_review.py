@@ -25,23 +25,29 @@ def test_the_text_under_review(backbone):
     trace = from_text("Sum?", response, history=[("system", "Be brief.")])
     [(tokens, spans)], decode = backbone.encode([trace]), backbone.encoder.tokenizer.decode
     assert decode(tokens) == (
-        f"<s><|user|>{INSTRUCTION}\n\nBe brief.<|end|><|user|>Problem:\nSum?\n\nSolution:\n"
+        f"<s><|user|>{INSTRUCTION}\n\nBe brief.<|end|><|user|>Sum?<|end|><|bot|>"
         "Add <s>.\n\n<tool_response>4</tool_response>\n\nSo 4.\n\n"
     ).replace("<|end|>", "<|end|>\n")
-    assert [decode(tokens[a:b]) for a, b in spans] == ["Sum?\n\n", "Add <s>.\n\n", "So 4.\n\n"]
+    assert [decode(tokens[a:b]) for a, b in spans] == ["Sum?", "Add <s>.\n\n", "So 4.\n\n"]
     assert (tokens == 0).sum() == 1
-    assert decode(backbone.encoder.branches["step"]) == QUESTIONS["step"] + "<|end|>\n<|bot|>"
+    assert decode(backbone.encoder.branches["step"]) == QUESTIONS["step"]
 
 
 @pytest.mark.parametrize(
-    ("template", "tail"),
-    [(None, "\n\n"), ("{{ messages[-1].content }}<think>\n", "<think>\n</think>\n\n")],
+    ("template", "thinks", "tail"),
+    [
+        (None, False, "\n\n"),
+        ("{{ messages[-1].content }}A:", False, "A:"),
+        ("{{ messages[-1].content }}A:", True, "A:<think>\n"),
+        ("{{ messages[-1].content }}{{ '<think>\n' }}", True, "<think>\n"),
+    ],
 )
-def test_any_template_gets_the_instruction_and_a_closed_thought(tmp_path, template, tail):
+def test_any_template_gets_the_instruction_and_one_open_thought(tmp_path, template, thinks, tail):
     support.write_tokenizer(tmp_path, template=template)
-    layout = Review(AutoTokenizer.from_pretrained(tmp_path))
-    assert layout.text_format.startswith(f"{INSTRUCTION}\n\nProblem:\n{{prompt}}")
-    assert layout.tokenizer.decode(layout.branches["step"]) == QUESTIONS["step"] + tail
+    tokenizer = AutoTokenizer.from_pretrained(tmp_path)
+    tokenizer.add_tokens(["<think>"] * thinks)
+    [(tokens, _)] = Review(tokenizer).encode([Trace("Sum?", ["4."])])
+    assert tokenizer.decode(tokens).removeprefix("<s>") == f"{INSTRUCTION}\n\nSum?{tail}4.\n\n"
 
 
 @pytest.mark.parametrize("prefix", ["Step {}: ", "**Step {}:** ", "step {}. ", "Step {})\n"])
