@@ -40,6 +40,7 @@ def test_the_readme_s_examples_get_the_right_verdicts(monkeypatch, capsys):
     assert cli(*readme_command("score"), "--json") == 0
     lines = read_lines(capsys.readouterr().out)
     assert [line["first_error"] for line in lines] == [2, None, 1, 1]
+    assert [line["p_answer_correct"] > 0.5 for line in lines] == [False, True, False, False]
 
 
 @pytest.mark.large
