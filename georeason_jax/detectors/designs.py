@@ -35,7 +35,7 @@ def own_answer(block: int) -> Causes:
 
 
 def review(blocks: int) -> Causes:
-    """How the model would settle its doubt about each step, beside what it made of the step itself."""
+    """How the model would settle its doubt about each step, beside what it made of the step."""
     early, middle, late, later = (max(1, round(n / 12 * blocks)) for n in (6, 7, 8, 9))
     wide = Mean(middle), Mean(later), Question(late), Branch(late), Reaction(early), Doubt(late)
     numbers = (
