@@ -277,6 +277,17 @@ def test_rotation_keeps_int8_accurate_beside_a_huge_coordinate():
     assert np.linalg.norm(rough - exact) / np.linalg.norm(exact) < 0.2
 
 
+def test_a_long_trace_begins_with_the_states_of_its_prefix(tiny_model, tmp_path):
+    shutil.copytree(tiny_model, tmp_path, dirs_exist_ok=True)
+    config = json.loads((tmp_path / "config.json").read_text()) | {"max_position_embeddings": 9000}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    steps = [step for trace in generated_traces(40) for step in trace.steps]
+    backbone, traces = Backbone.load(tmp_path), [Trace("q", steps), Trace("q", steps[:40])]
+    assert [len(each.tokens) > 2048 for each in backbone.encode(traces)] == [True, False]
+    long, short = (backbone.step_states([trace])[0] for trace in traces)
+    np.testing.assert_allclose(long[:40], short, atol=1e-4)
+
+
 def test_the_mlp_in_parts_changes_nothing(backbone, monkeypatch):
     weights = backbone.jax_engine.weights[0]
     block, positions = weights.block(0), np.arange(384, dtype=np.int32)

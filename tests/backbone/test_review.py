@@ -46,7 +46,9 @@ def test_any_template_gets_the_instruction_and_one_open_thought(tmp_path, templa
     support.write_tokenizer(tmp_path, template=template)
     tokenizer = AutoTokenizer.from_pretrained(tmp_path)
     tokenizer.add_tokens(["<think>"] * thinks)
-    [(tokens, _)] = Review(tokenizer).encode([Trace("Sum?", ["4."])])
+    layout = Review(tokenizer)
+    assert layout.text_format.startswith(f"{INSTRUCTION}\n\n{{prompt}}{tail}{{step}}")
+    [(tokens, _)] = layout.encode([Trace("Sum?", ["4."])])
     assert tokenizer.decode(tokens).removeprefix("<s>") == f"{INSTRUCTION}\n\nSum?{tail}4.\n\n"
 
 
