@@ -1,11 +1,12 @@
-"""What each precision does to a detector's verdicts, on problems that its hazard never saw."""
+"""What each precision does to a detector's verdicts, on problems that it never trained on."""
 
 import argparse
 
 import numpy as np
 
 from georeason_jax import Detector
-from georeason_jax.traces import read_traces, sample_indices
+from georeason_jax.experiments.evaluation import unseen
+from georeason_jax.traces import read_traces, sample_traces
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("detector")
@@ -15,9 +16,8 @@ parser.add_argument(
     "--precisions", nargs="+", default=["bfloat16", "int8"], help="the first is the reference"
 )
 args = parser.parse_args()
-seen = set(Detector.load(args.detector).trained.seen.tolist())
-traces = [trace for trace in read_traces(args.data) if trace.problem_key not in seen]
-traces = [traces[index] for index in sample_indices(traces, args.limit, 0)]
+traces = unseen(read_traces(args.data), Detector.load(args.detector).trained)[0]
+traces = sample_traces(traces, args.limit, seed=0)
 print("| precision | flagged | same verdict | mean change in p_error |\n|---|---|---|---|")
 reference = None
 for precision in args.precisions:

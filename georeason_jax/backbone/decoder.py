@@ -137,10 +137,8 @@ def run_block(
     self_attention = own.sum(axis=(1, 2, 3)) - log_total.sum(axis=1)
     hidden += apply_linear(block.out, mixed.reshape(tokens, -1))
 
-    feed_forward, fitting = (
-        partial(_feed_forward, architecture, block),
-        _CPU_NEURONS // len(block.up.weight),
-    )
+    feed_forward = partial(_feed_forward, architecture, block)
+    fitting = _CPU_NEURONS // len(block.up.weight)
     if tokens <= fitting or jax.default_backend() != "cpu":
         return BlockOutput(feed_forward(hidden), self_attention, cache)
     rows = max(n for n in range(1, fitting + 1) if tokens % n == 0)
