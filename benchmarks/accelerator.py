@@ -15,7 +15,7 @@ from pathlib import Path
 import peers
 from transformers import AutoTokenizer
 
-from georeason_jax.jobs.settings import DEFAULT_MODEL
+from georeason_jax.commands.arguments import DEFAULT_MODEL
 
 HERE, DEADLINE, DATA = Path(__file__).parent, time.monotonic() + 470, ["--data", *sys.argv[1:]]
 

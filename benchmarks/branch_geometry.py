@@ -8,17 +8,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from georeason_jax.cli.commands import run_settings
+from georeason_jax.cli.dispatch import run_settings
 from georeason_jax.cli.parser import Parser
-from georeason_jax.detectors.base import with_column
+from georeason_jax.commands.inputs import load_model, model_states, training_traces
 from georeason_jax.detectors.classifier import Classifier, of_the_model
 from georeason_jax.detectors.crossfit import fit_hazard
 from georeason_jax.detectors.designs import review
 from georeason_jax.detectors.evidence import Evidence, Shape, columns_of
 from georeason_jax.detectors.frame import Frame, fit_frame
-from georeason_jax.experiments.outcomes import gain, pooled, run_test, summarise
-from georeason_jax.experiments.splitting import assign_roles, with_extra_marked
-from georeason_jax.jobs.inputs import load_model, model_states, training_traces
+from georeason_jax.detectors.heads import with_column
+from georeason_jax.detectors.roles import assign_roles
+from georeason_jax.detectors.trials import gain, pooled, run_test, summarise
 from georeason_jax.metrics import best_threshold
 from georeason_jax.report.tables import estimate
 
@@ -26,7 +26,7 @@ settings = run_settings(Parser("bundle", __doc__, sys.argv[1:]), "unused")[0]
 backbone, (traces, own) = load_model(settings), training_traces(settings)
 default, geometry = review(backbone.blocks), Evidence("geometry", 0.02)
 columns = of_the_model(columns_of(default))
-data = with_extra_marked(model_states(backbone, traces, columns, settings), own)
+data = model_states(backbone, traces, columns, settings).with_extra_marked(own)
 frame = Frame(next(c for c in columns if c.startswith("branch")), settings.lens.window, prefix=True)
 designs = {
     "the default": default,

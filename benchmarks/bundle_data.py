@@ -1,63 +1,158 @@
 """Draws the default detector's real traces: python benchmarks/bundle_data.py DATA OUT
 
-A sample is the first traces of a file in the order of a hash of their text, so a larger one holds
-a smaller. PRM800K's problems that ProcessBench also has are left out. OUT/outcomes.jsonl has other
-answers, marked by their final result. OUT/small.jsonl is the smaller models' sample.
+A sample is the first items in the order of a hash of their text, so a larger one holds a smaller.
+OUT/real has people's labels and OUT/candidates has outcomes. OUT/edits is for training, and
+OUT/attacks has wordings that are never trained on. OUT/small.jsonl is the smaller models' sample.
 """
 
 import hashlib
 import json
 import sys
-from collections.abc import Iterable
-from dataclasses import replace
+from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import Path
+from random import Random
+from typing import Any
+
+from edits import ADDED, FORMATS, Answer, edited
 
 from georeason_jax import Label, Trace
 from georeason_jax.core.spool import windows
 from georeason_jax.traces import read_traces, to_record
 
+Record = dict[str, Any]
+
 SIZES = {
-    "processbench/gsm8k.jsonl": 400,
+    "processbench/gsm8k.jsonl": 200,
     "processbench/math.jsonl": 200,
     "processbench/olympiadbench.jsonl": 200,
     "processbench/omnimath.jsonl": 200,
-    "prm800k/sample500.jsonl": 200,
+    "prm800k/sample500.jsonl": 400,
     "mr_ben/biology.json": 50,
     "mr_ben/medicine.json": 50,
-    "bigbench_mistake/logical_deduction.jsonl": 50,
+    "bigbench_mistake/logical_deduction.jsonl": 30,
     "halueval/general_data.json": 100,
 }
 SMALL = {"processbench/gsm8k.jsonl": 200, "processbench/math.jsonl": 100}
-# For outcomes: GSM8K problems with both right and wrong candidates, and the last traces of math.
-MIXED_PROBLEMS, LAST_TRACES = 120, 40
+GSM8K_PROBLEMS, ATTACKED, EASY_PROBLEMS, EACH_KIND = 120, 100, 40, 3
+# The chance that an answer gets each edit. Those that change its start cost a whole new pass.
+APPENDED = {**dict.fromkeys(ADDED, 0.15), "guess": 0.1, "mending": 0.1, "unfinished": 0.1}
+SHORT = APPENDED | dict.fromkeys(("bullets", "json", "tags", "preamble", "bare", "guess"), 0.12)
+SHORT |= {"mending": 0.35, "unfinished": 0.25}
 
 
-def place(trace: Trace) -> bytes:
-    text = "\n".join([trace.prompt, *trace.steps])
-    return hashlib.blake2b(text.encode(), digest_size=8).digest()
+def digest(*texts: str) -> bytes:
+    return hashlib.blake2b("\n".join(texts).encode(), digest_size=8).digest()
 
 
-def write(path: Path, traces: Iterable[Trace]) -> None:
+def rows(path: Path) -> list[Record]:
+    return [json.loads(line) for line in path.read_text(encoding="utf-8").splitlines()]
+
+
+def write(path: Path, records: Iterable[Record]) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text("".join(json.dumps(to_record(trace)) + "\n" for trace in traces))
+    path.write_text("".join(json.dumps(record) + "\n" for record in records))
 
 
-data, out = map(Path, sys.argv[1:])
-earlier, small = set[str](), list[Trace]()
-for name, size in SIZES.items():
-    traces = [t for t in read_traces([str(data / name)]) if t.label >= Label.CLEAN]
-    ordered = sorted((t for t in traces if t.problem_key not in earlier), key=place)
-    earlier |= {trace.problem_key for trace in traces}
-    write((out / name).with_suffix(".jsonl"), ordered[:size])
-    small += ordered[: SMALL.get(name, 0)]
-write(out / "small.jsonl", small)
+def labelled(data: Path, out: Path) -> None:
+    """A problem that an earlier file has is left out. Only ProcessBench is read past an error."""
+    earlier, small = set[str](), list[Trace]()
+    for name, size in SIZES.items():
+        traces = [t for t in read_traces([str(data / name)]) if t.label >= Label.CLEAN]
+        new = (t for t in traces if t.problem_key not in earlier)
+        ordered = sorted(new, key=lambda trace: digest(trace.prompt, *trace.steps))
+        earlier |= {trace.problem_key for trace in traces}
+        records = list(map(to_record, ordered[:size]))
+        if name.startswith("processbench"):
+            right = {row["id"]: row["final_answer_correct"] for row in rows(data / name)}
+            records = [each | {"answer_correct": right[each["id"]]} for each in records]
+        write((out / "real" / name.replace("/", "_")).with_suffix(".jsonl"), records)
+        small += ordered[: SMALL.get(name, 0)]
+    write(out / "small.jsonl", map(to_record, small))
 
-fours = windows(read_traces([str(data / "gsm8k_candidates/solutions.jsonl")]), 4)
-mixed = islice((four for four in fours if len({t.label for t in four}) > 1), MIXED_PROBLEMS)
-outcomes, path = [trace for four in mixed for trace in four], data / "processbench/math.jsonl"
-rows = map(json.loads, path.read_text(encoding="utf-8").splitlines())
-right = {row["id"] for row in rows if row["final_answer_correct"]}
-later = sorted(read_traces([str(path)]), key=place)[-LAST_TRACES:]
-outcomes += [replace(t, first_error=None if t.id in right else Label.SOMEWHERE) for t in later]
-write(out / "outcomes.jsonl", outcomes)
+
+def record(name: str, prompt: str, answer: Answer, **more: Any) -> Record:
+    """`name` is a source and numbers, joined by dashes."""
+    fields = {"id": name, "source": name.partition("-")[0], "prompt": prompt, "steps": answer.steps}
+    return fields | {"answer_correct": answer.right} | more
+
+
+def edits(
+    name: str, prompt: str, answers: list[Answer], odds: dict[str, float]
+) -> Iterator[Record]:
+    for number, answer in enumerate(answers):
+        for kind, chance in odds.items():
+            rng = Random(f"{name}-{number}-{kind}")
+            others = [each for each in answers if each is not answer]
+            if kind == "guess":
+                others = [each for each in others if each.final != answer.final]
+            if rng.random() < chance and others:
+                made = edited(kind, answer, others, "train", rng)
+                yield record(f"{name}-{number}-{kind}", prompt, made, source="edits", edit=kind)
+
+
+def attacks(name: str, prompt: str, answers: list[Answer]) -> Iterator[Record]:
+    """Each edit of one right and one wrong answer. A mending ends wrong."""
+    rng, numbered = Random(name), list(enumerate(answers))
+    for right in (True, False):
+        number, answer = rng.choice([each for each in numbered if each[1].right == right])
+        wrong = [each for each in answers if not each.right]
+        others = [each for each in wrong if each.final != answer.final] or wrong
+        kinds = (*ADDED, *FORMATS[:2]) + (() if right else ("tags", "mending", "guess", "bare"))
+        for kind in kinds + ("unfinished",) * (not right):
+            made = edited(kind, answer, others, "test", rng)
+            original = f"{name}-{number}"
+            yield record(f"{original}-attack-{kind}", prompt, made, edit=kind, original=original)
+
+
+def gsm8k(data: Path, out: Path) -> None:
+    """Problems with both right and wrong candidates."""
+    fours = windows(read_traces([str(data / "gsm8k_candidates/solutions.jsonl")]), 4)
+    mixed = (four for four in fours if len({trace.label for trace in four}) > 1)
+    plain, changed, attacked = list[Record](), list[Record](), list[Record]()
+    for index, four in enumerate(islice(mixed, GSM8K_PROBLEMS)):
+        name, prompt = f"gsm8k_candidates-{index}", four[0].prompt
+        answers = [
+            Answer(list(t.steps), t.steps[-1].rpartition("A: ")[2], t.label == Label.CLEAN)
+            for t in four
+        ]
+        plain += [record(f"{name}-{i}", prompt, answer) for i, answer in enumerate(answers)]
+        changed += edits(name, prompt, answers, SHORT)
+        attacked += attacks(name, prompt, answers) if index < ATTACKED else ()
+    write(out / "candidates/gsm8k.jsonl", plain)
+    write(out / "edits/gsm8k.jsonl", changed)
+    write(out / "attacks/gsm8k.jsonl", attacked)
+
+
+def model_label(answer: Record) -> Record:
+    """The first step that the 7B reward model rejects, if the outcome agrees with it."""
+    first = next((i for i, chance in enumerate(answer["prm"]) if chance < 0.5), None)
+    return {"first_error": first} if answer["correct"] == (first is None) else {}
+
+
+def math(data: Path, out: Path) -> None:
+    """Problems outside ProcessBench: all with right and wrong answers, and some with one kind."""
+    plain, changed, easy = list[Record](), list[Record](), 0
+    problems = rows(data / "math_candidates/answers.jsonl")
+    for row in sorted(problems, key=lambda row: digest(row["problem"])):
+        finished = sorted(
+            (a for a in row["answers"] if a["final"]), key=lambda a: digest(*a["steps"])
+        )
+        right, wrong = ([a for a in finished if a["correct"] == side] for side in (True, False))
+        easy += not (wrong or row["in_processbench"])
+        if row["in_processbench"] or (not wrong and easy > EASY_PROBLEMS):
+            continue
+        count = EACH_KIND if right and wrong else 1
+        chosen, name = right[:count] + wrong[:count], f"math_candidates-{row['id']}"
+        answers = [Answer(a["steps"], f"${a['final']}$", a["correct"]) for a in chosen]
+        for number, (given, answer) in enumerate(zip(chosen, answers, strict=True)):
+            peer = {"prm": given["prm"], "drawn_from": [len(right), len(wrong)]}
+            plain.append(record(f"{name}-{number}", row["problem"], answer, **peer))
+            plain[-1] |= model_label(given)
+        changed += edits(name, row["problem"], answers, APPENDED)
+    write(out / "candidates/math.jsonl", plain)
+    write(out / "edits/math.jsonl", changed)
+
+
+for draw in (labelled, gsm8k, math):
+    draw(*map(Path, sys.argv[1:]))

@@ -15,9 +15,9 @@ from typing import Any
 import numpy as np
 
 from georeason_jax import Backbone
+from georeason_jax.commands.arguments import DEFAULT_MODEL
 from georeason_jax.core.settings import DetectorSettings
 from georeason_jax.detectors.catalogue import chosen_detectors, columns_for
-from georeason_jax.jobs.settings import DEFAULT_MODEL
 from georeason_jax.states.extraction import extract
 from georeason_jax.traces import read_traces
 

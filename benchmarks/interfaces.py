@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from georeason_jax import Detector, Trace
-from georeason_jax.traces import read_traces, sample_traces, to_record
+from georeason_jax.traces import read_traces, to_record
+from georeason_jax.training.folds import sample_traces
 
 _SMALL = ["--detector", "small", "--precision", "float32"]
 

@@ -5,8 +5,9 @@ import argparse
 import numpy as np
 
 from georeason_jax import Detector
-from georeason_jax.experiments.evaluation import unseen
-from georeason_jax.traces import read_traces, sample_traces
+from georeason_jax.commands.evaluate import unseen
+from georeason_jax.traces import read_traces
+from georeason_jax.training.folds import sample_traces
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("detector")

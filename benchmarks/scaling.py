@@ -14,7 +14,7 @@ import numpy as np
 
 from georeason_jax import Trace
 from georeason_jax.core.data import Origin
-from georeason_jax.states.base import States, TokenCounts, step_data
+from georeason_jax.states.collection import States, TokenCounts, step_data
 from georeason_jax.states.manifest import write_manifest
 from georeason_jax.states.store import KEY, Store
 

@@ -8,7 +8,7 @@ import sys
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer, LlamaConfig
 
-from georeason_jax.jobs.settings import DEFAULT_MODEL
+from georeason_jax.commands.arguments import DEFAULT_MODEL
 from georeason_jax.traces import read_traces
 
 out, *data = sys.argv[1:]

@@ -7,17 +7,17 @@ if TYPE_CHECKING:
     from georeason_jax.backbone import Backbone
     from georeason_jax.core.errors import InputError
     from georeason_jax.core.trace import Label, Trace
-    from georeason_jax.pipeline import Detector, Result
+    from georeason_jax.scoring import Detector, Result
 
 __all__ = ["Backbone", "Detector", "InputError", "Label", "Result", "Trace"]
 
 # Imported on first use, so that `georeason --help` does not wait for JAX.
 _HOMES = {
     "Backbone": "backbone",
-    "Detector": "pipeline",
+    "Detector": "scoring",
     "InputError": "core.errors",
     "Label": "core.trace",
-    "Result": "pipeline",
+    "Result": "scoring",
     "Trace": "core.trace",
 }
 

@@ -18,9 +18,9 @@ from georeason_jax.core.data import StepData
 from georeason_jax.core.errors import InputError
 from georeason_jax.core.result import Result
 from georeason_jax.core.trace import Trace
-from georeason_jax.pipeline import Detector
-from georeason_jax.pipeline.results import make_results
 from georeason_jax.readouts import readout
+from georeason_jax.scoring import Detector
+from georeason_jax.scoring.results import make_results
 from georeason_jax.states.exported import EXPORTED
 from georeason_jax.traces import split_steps
 from georeason_jax.traces.options import SplitMode

@@ -14,7 +14,7 @@ from georeason_jax.core.errors import InputError
 from georeason_jax.core.spool import windows
 
 if TYPE_CHECKING:
-    from georeason_jax.pipeline import Detector
+    from georeason_jax.scoring import Detector
 
 # JAX would take three quarters of a GPU as it starts, and leave the trainer none.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
@@ -47,8 +47,8 @@ class Reward:
             key = key or os.environ.get("GEOREASON_API_KEY")
             self._score = partial(_ask, f"{detector.rstrip('/')}/v1/score", key)
             return
-        from georeason_jax.pipeline import Detector
-        from georeason_jax.pipeline.lines import score_lines
+        from georeason_jax.scoring import Detector
+        from georeason_jax.scoring.lines import score_lines
 
         loaded = detector if isinstance(detector, Detector) else Detector.load(detector)
         self._score = partial(score_lines, loaded)

@@ -16,7 +16,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
 from georeason_jax.cli import main
 from georeason_jax.core.data import TOKENS, StepData
-from georeason_jax.detectors.base import Split
+from georeason_jax.detectors.heads import Split
 from georeason_jax.traces import generated_traces, to_record
 
 ROOT = Path(__file__).parents[1]

@@ -10,7 +10,7 @@ from support import cli, read_lines
 
 from georeason_jax import Detector
 from georeason_jax.core.data import StepData
-from georeason_jax.pipeline.results import make_results
+from georeason_jax.scoring.results import make_results
 from georeason_jax.states.manifest import open_store
 
 FORMAT1 = Path(__file__).parent / "fixtures" / "format1"

@@ -51,7 +51,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
     if arguments is None:
         process.take_over()
-    from georeason_jax.cli import commands
+    from georeason_jax.cli import dispatch
     from georeason_jax.cli.parser import Parser
 
     if isinstance(sys.stdout, io.TextIOWrapper):  # A Windows pipe cannot encode most characters.
@@ -64,7 +64,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     logger.handlers, logger.propagate = [handler], False
     logger.setLevel(logging.INFO)
     try:
-        return getattr(commands, f"run_{name}")(Parser(name, _SUMMARIES[name], rest)) or 0
+        return getattr(dispatch, f"run_{name}")(Parser(name, _SUMMARIES[name], rest)) or 0
     except BrokenPipeError:  # The reader, such as `head`, has had enough.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1

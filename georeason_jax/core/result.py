@@ -1,9 +1,11 @@
 """What scoring says about one trace."""
 
 import unicodedata
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from html import escape
 from typing import Any
+
+from georeason_jax.core.trace import SEPARATOR
 
 UNFAMILIAR = "This trace is unlike those that the detector was trained on; trust it less."
 # A soft hyphen, a zero-width space, joiners and direction marks: writing needs them.
@@ -31,6 +33,26 @@ class StepResult:
 
 
 @dataclass(frozen=True)
+class Finding:
+    """Something that a check holds against an answer.
+
+    Attributes:
+        step: Its step's index.
+        span: The `[start, stop)` of the words at fault, in the response or else in the steps
+            joined by blank lines.
+        kind: The check's name: `reasoning`, `arithmetic` or `unsupported` for the built-in ones.
+        mended: Whether the answer later puts it right, so that it counts as no error.
+    """
+
+    step: int
+    span: tuple[int, int]
+    p: float
+    kind: str
+    reason: str
+    mended: bool = False
+
+
+@dataclass(frozen=True)
 class Result:
     """One trace.
 
@@ -40,6 +62,7 @@ class Result:
         unfamiliar: Whether the trace is unlike the detector's training data.
         p_answer_correct: The probability that it ends with the right answer. Without a head that
             was trained on outcomes, that of no error. It is 0 for a reply that gives no answer.
+        findings: Those that reach their check's threshold, the likeliest first.
     """
 
     id: str
@@ -49,6 +72,17 @@ class Result:
     p_error: float
     unfamiliar: bool
     p_answer_correct: float = 0.0
+    findings: tuple[Finding, ...] = ()
+
+    def findings_by_step(self) -> list[list[Finding]]:
+        """For each step its findings, with spans that count from the step's own start."""
+        own, cursor = list[list[Finding]](), 0
+        for index, step in enumerate(self.steps):
+            start = step.span[0] if step.span else cursor
+            here = (each for each in self.findings if each.step == index)
+            own.append([replace(f, span=(f.span[0] - start, f.span[1] - start)) for f in here])
+            cursor += len(step.text) + len(SEPARATOR)
+        return own
 
     @property
     def verdict(self) -> str:
@@ -71,6 +105,7 @@ class Result:
             "p_error": self.p_error,
             "p_answer_correct": self.p_answer_correct,
             "unfamiliar": self.unfamiliar,
+            "findings": [vars(each) | {"span": list(each.span)} for each in self.findings],
             "steps": [
                 {name: value for name, value in vars(step).items() if name != "place"}
                 | {"span": step.span and list(step.span)}

@@ -6,12 +6,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
 from numbers import Integral
+from typing import Literal
 
 from georeason_jax.core.errors import InputError
 
 SEPARATOR = "\n\n"
 MAX_STEPS = 4096
 MAX_CHARACTERS = 2_000_000
+
+Span = tuple[int, int]  # `[start, stop)` in characters.
+SplitMode = Literal["auto", "paragraph", "line", "sentence"]
 
 # What an answer holds beside its steps: tools' results, and the markers of chat formats.
 TOOL_RESULT = r"<tool_response>(?s:(?!</?tool_response>).)*+</tool_response>"
@@ -22,6 +26,7 @@ MARKER = (
     r"|<[|\uff5c][\w\u2581]{2,40}[|\uff5c]>|<end_of_turn>|<eos>|</s>(?=\s*+\Z)"
 )
 _NOT_A_STEP = re.compile(f"{TOOL_RESULT}|{MARKER}")
+_NOTATION = re.compile(r"\\[a-zA-Z]+|[\W_]")
 
 
 class Label(IntEnum):
@@ -47,6 +52,11 @@ class Trace:
             steps, inside `<tool_response>` tags.
         problem: What answers that must share a split have in common, if not the prompt.
         history: The (role, content) messages before the prompt, the system prompt included.
+        context: The text that the answer should rest on, or a list of passages.
+        reference: A right answer to the prompt, final or worked.
+        answer_correct: Whether the final answer is right, which it may be after a wrong step.
+        wrong_steps: For each step, whether it is wrong; None for one that nobody judged.
+        wrong_spans: The characters of `text` that are wrong. Empty if none is, None if unmarked.
     """
 
     prompt: str
@@ -57,6 +67,11 @@ class Trace:
     response: str | None = None
     problem: str | None = None
     history: tuple[tuple[str, str], ...] = ()
+    context: Sequence[str] = ()
+    reference: str | None = None
+    answer_correct: bool | None = None
+    wrong_steps: Sequence[bool | None] | None = None
+    wrong_spans: Sequence[Span] | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.prompt, str):
@@ -71,7 +86,29 @@ class Trace:
         if not all(map(_is_message, self.history)):
             raise InputError("history must be a list of (role, content) pairs of text")
         object.__setattr__(self, "history", tuple(map(tuple, self.history)))
+        passages = [self.context] if isinstance(self.context, str) else self.context or ()
+        if not (isinstance(passages, Sequence) and all(isinstance(p, str) for p in passages)):
+            raise InputError("the context must be a text, or a list of texts")
+        object.__setattr__(self, "context", tuple(p for p in passages if p.strip()))
+        if not isinstance(self.reference, str | None):
+            raise InputError(f"the reference must be text, not {type(self.reference).__name__}")
+        object.__setattr__(self, "reference", (self.reference or "").strip() or None)
         check_size(self.characters, len(self.steps))
+        self._check_marks()
+        self._check_first_error()
+
+    def _check_marks(self) -> None:
+        if self.wrong_steps is not None:
+            object.__setattr__(self, "wrong_steps", tuple(self.wrong_steps))
+            if (marks := len(self.wrong_steps)) != len(self.steps):
+                raise InputError(f"there are {marks} labels for {len(self.steps)} steps")
+        if self.wrong_spans is not None:
+            spans, size = tuple((int(a), int(b)) for a, b in self.wrong_spans), len(self.text)
+            if outside := [span for span in spans if not 0 <= span[0] < span[1] <= size]:
+                raise InputError(f"the span {outside[0]} is not in the answer's {size} characters")
+            object.__setattr__(self, "wrong_spans", spans)
+
+    def _check_first_error(self) -> None:
         if self.first_error is Label.CLEAN:
             object.__setattr__(self, "first_error", None)
         index = self.first_error
@@ -95,14 +132,31 @@ class Trace:
     def characters(self) -> int:
         """How much text the model reads."""
         answer = max(sum(map(len, self.steps)), len(self.response or ""))
-        return sum(len(content) for _, content in self.history) + len(self.prompt) + answer
+        given = [*(content for _, content in self.history), *self.context, self.prompt]
+        return sum(map(len, given)) + len(self.reference or "") + answer
+
+    @property
+    def text(self) -> str:
+        """The answer, in which spans count."""
+        return SEPARATOR.join(self.steps) if self.response is None else self.response
+
+    @property
+    def content_key(self) -> bytes:
+        """The trace's identity: a digest of all that a model may read of it, and of no label."""
+        read = self.history, self.context, self.reference, self.prompt, self.steps, self.response
+        return hashlib.blake2b(ascii(read).encode(), digest_size=16).digest()
 
     @property
     def problem_key(self) -> str:
-        """A digest of the problem that ignores white space and case."""
-        asked = "\0".join([*(content for _, content in self.history), self.prompt])
-        text = "".join((asked if self.problem is None else self.problem).split())
-        return hashlib.blake2b(text.casefold().encode(), digest_size=8).hexdigest()
+        """A digest of the problem's letters and digits, without TeX or any system prompt.
+
+        It errs towards joining problems, since it keeps test problems out of training.
+        """
+        turns = [content for role, content in self.history if role != "system"]
+        asked = "".join([*turns, *self.context, self.prompt])
+        asked = asked if self.problem is None else self.problem
+        text = _NOTATION.sub("", asked).casefold() or asked
+        return hashlib.blake2b(text.encode(errors="replace"), digest_size=8).hexdigest()
 
     @property
     def written_steps(self) -> list[int]:
@@ -115,11 +169,17 @@ class Trace:
         if len(kept) == len(self.steps):
             return self
         first_error = kept.index(self.label) if self.label >= 0 else self.first_error
-        return replace(self, steps=[self.steps[i] for i in kept], first_error=first_error)
+        steps = [self.steps[index] for index in kept]
+        marks = self.wrong_steps and [self.wrong_steps[index] for index in kept]
+        # Spans count in the text, which must then stay as it is.
+        response = self.text if self.wrong_spans else self.response
+        return replace(
+            self, steps=steps, first_error=first_error, wrong_steps=marks, response=response
+        )
 
-    def text_and_spans(self) -> tuple[str, list[tuple[int, int]]]:
+    def text_and_spans(self) -> tuple[str, list[Span]]:
         """The answer as the model reads it, and each step's character range in it."""
-        text = SEPARATOR.join(self.steps) if self.response is None else self.response
+        text = self.text
         bare = _NOT_A_STEP.sub(lambda match: " " * len(match[0]), self.response or "")
         spans, cursor = [], 0
         for number, step in enumerate(self.steps, 1):

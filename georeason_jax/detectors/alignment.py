@@ -8,7 +8,7 @@ import numpy as np
 
 from georeason_jax.core.data import StepData
 from georeason_jax.core.errors import InputError
-from georeason_jax.detectors.base import Part, add_rows
+from georeason_jax.detectors.heads import Part, add_rows
 from georeason_jax.geometry import Moments
 
 _RIDGES = (1e-3, 1e-2, 3e-2, 1e-1, 3e-1, 1.0)

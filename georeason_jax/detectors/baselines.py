@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from georeason_jax.core.data import StepData
-from georeason_jax.detectors.base import (
+from georeason_jax.detectors.heads import (
     Part,
     Scaler,
     Split,

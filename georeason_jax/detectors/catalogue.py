@@ -7,12 +7,12 @@ from functools import partial
 from georeason_jax.core.data import WORDS
 from georeason_jax.core.errors import InputError
 from georeason_jax.core.settings import DetectorSettings
-from georeason_jax.detectors.base import Head
 from georeason_jax.detectors.baselines import fit_probe, fit_signal, word_weights
 from georeason_jax.detectors.classifier import of_the_model
 from georeason_jax.detectors.controls import SUBSTITUTES, ControlTeacher
 from georeason_jax.detectors.designs import blocks_at, designs
 from georeason_jax.detectors.evidence import Causes, Evidence, Shape, mapped
+from georeason_jax.detectors.heads import Head
 from georeason_jax.detectors.recipes import (
     Candidates,
     FirstErrorRecipe,

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from georeason_jax.core.data import RISKS, TOKENS, WORDS, StepData
 from georeason_jax.detectors.alignment import Alignment
-from georeason_jax.detectors.base import Head, Part
+from georeason_jax.detectors.heads import Head, Part
 from georeason_jax.metrics import Scores
 
 

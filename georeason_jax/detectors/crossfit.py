@@ -8,9 +8,9 @@ import numpy as np
 
 from georeason_jax.core.data import TARGETS, StepData
 from georeason_jax.core.trace import Label
-from georeason_jax.detectors.base import at_risk, fit_scaler, probabilities, standardise
 from georeason_jax.detectors.evidence import Causes, features, widths
 from georeason_jax.detectors.hazard import Hazard, HazardArrays, network_of
+from georeason_jax.detectors.heads import at_risk, fit_scaler, probabilities, standardise
 from georeason_jax.metrics.calibration import UNCALIBRATED
 from georeason_jax.metrics.scores import positions
 from georeason_jax.training.logistic import Rows, fit_logistic

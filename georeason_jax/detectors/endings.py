@@ -9,8 +9,8 @@ import numpy as np
 
 from georeason_jax.core.data import RISKS, StepData
 from georeason_jax.core.trace import Label
-from georeason_jax.detectors.base import probabilities, with_column
 from georeason_jax.detectors.hazard import Hazard
+from georeason_jax.detectors.heads import probabilities, with_column
 from georeason_jax.metrics import Scores
 from georeason_jax.metrics.calibration import logit
 from georeason_jax.metrics.scores import starts

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from georeason_jax.core.data import TOKENS, StepData
-from georeason_jax.detectors.base import Part
+from georeason_jax.detectors.heads import Part
 from georeason_jax.metrics.scores import positions, running_sum
 from georeason_jax.readouts import readout
 

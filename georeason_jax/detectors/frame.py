@@ -12,7 +12,7 @@ from georeason_jax import geometry
 from georeason_jax.core.batches import Batch
 from georeason_jax.core.data import StepData
 from georeason_jax.core.settings import LensSettings
-from georeason_jax.detectors.base import apply, correct_steps
+from georeason_jax.detectors.heads import apply, correct_steps
 from georeason_jax.metrics.scores import positions, starts, step_labels
 
 

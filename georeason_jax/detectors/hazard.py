@@ -12,7 +12,8 @@ import numpy as np
 
 from georeason_jax.core.batches import Batch
 from georeason_jax.core.data import StepData
-from georeason_jax.detectors.base import (
+from georeason_jax.detectors.evidence import Causes, columns_of, features, widths
+from georeason_jax.detectors.heads import (
     Part,
     Scaler,
     apply,
@@ -21,7 +22,6 @@ from georeason_jax.detectors.base import (
     standardise,
     with_column,
 )
-from georeason_jax.detectors.evidence import Causes, columns_of, features, widths
 from georeason_jax.metrics import Scores, first_error_distribution
 from georeason_jax.metrics.calibration import CERTAINTY, UNCALIBRATED, fit_platt
 from georeason_jax.metrics.scores import positions, starts

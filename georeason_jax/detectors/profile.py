@@ -11,7 +11,7 @@ import numpy as np
 from georeason_jax import geometry
 from georeason_jax.core.data import TOKENS, StepData
 from georeason_jax.core.trace import Label
-from georeason_jax.detectors.base import (
+from georeason_jax.detectors.heads import (
     Part,
     Scaler,
     Split,

@@ -12,10 +12,10 @@ from georeason_jax.core.data import TARGETS, TOKENS, WORDS, StepData, concatenat
 from georeason_jax.core.errors import InputError
 from georeason_jax.core.settings import DetectorSettings
 from georeason_jax.core.trace import Label
-from georeason_jax.detectors.base import Head, Split, with_column
 from georeason_jax.detectors.classifier import Classifier, of_the_model
 from georeason_jax.detectors.crossfit import HazardFit, fit_hazard
 from georeason_jax.detectors.evidence import Causes, columns_of, keeping, mapped
+from georeason_jax.detectors.heads import Head, Split, with_column
 from georeason_jax.detectors.student import fit_first_error
 from georeason_jax.metrics import best_threshold
 from georeason_jax.metrics.calibration import fit_platt

@@ -18,7 +18,9 @@ from georeason_jax.core.data import TARGETS, StepData, concatenate
 from georeason_jax.core.runtime import quick_jit
 from georeason_jax.core.settings import StudentSettings
 from georeason_jax.core.spool import scratch_array
-from georeason_jax.detectors.base import (
+from georeason_jax.detectors.evidence import Causes, columns_of, features, widths
+from georeason_jax.detectors.hazard import hazard_scores, network_of
+from georeason_jax.detectors.heads import (
     Part,
     Scaler,
     Split,
@@ -31,8 +33,6 @@ from georeason_jax.detectors.base import (
     with_column,
     wrong_steps,
 )
-from georeason_jax.detectors.evidence import Causes, columns_of, features, widths
-from georeason_jax.detectors.hazard import hazard_scores, network_of
 from georeason_jax.detectors.teacher import Teacher
 from georeason_jax.metrics import Scores, evaluate
 from georeason_jax.training.loop import Best, Tree, train

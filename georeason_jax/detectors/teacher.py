@@ -17,7 +17,8 @@ from georeason_jax.core.data import StepData
 from georeason_jax.core.runtime import quick_jit
 from georeason_jax.core.settings import LensSettings, TeacherSettings
 from georeason_jax.core.spool import slices
-from georeason_jax.detectors.base import (
+from georeason_jax.detectors.frame import Frame, FrameArrays, fit_frame
+from georeason_jax.detectors.heads import (
     Part,
     Scaler,
     Split,
@@ -32,7 +33,6 @@ from georeason_jax.detectors.base import (
     with_column,
     wrong_steps,
 )
-from georeason_jax.detectors.frame import Frame, FrameArrays, fit_frame
 from georeason_jax.metrics import Scores, step_labels
 from georeason_jax.training.loop import Tree, train
 

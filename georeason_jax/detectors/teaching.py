@@ -6,8 +6,8 @@ import numpy as np
 
 from georeason_jax.core.data import TARGETS, StepData
 from georeason_jax.core.trace import Label
-from georeason_jax.detectors.base import at_risk, with_column
 from georeason_jax.detectors.hazard import likeliest_steps
+from georeason_jax.detectors.heads import at_risk, with_column
 from georeason_jax.metrics import Scores
 from georeason_jax.metrics.calibration import logit
 from georeason_jax.metrics.scores import positions, running_sum

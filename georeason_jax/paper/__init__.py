@@ -8,11 +8,11 @@ from typing import Any
 
 import jax
 
+from georeason_jax.commands.arguments import PaperSettings
+from georeason_jax.commands.folder import check_folder, claim, digest
 from georeason_jax.core.cluster import my_share, wait_for_all
 from georeason_jax.core.files import read_json, write_atomically, write_json
 from georeason_jax.core.runtime import use_compile_cache
-from georeason_jax.jobs.folder import check_folder, claim, digest
-from georeason_jax.jobs.settings import PaperSettings
 from georeason_jax.paper.analysis import ablations, figure_two, shift
 from georeason_jax.paper.corpus import corpus_table, read_corpus, read_with
 from georeason_jax.paper.datasets import held_out, in_domain

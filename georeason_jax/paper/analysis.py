@@ -11,7 +11,7 @@ from georeason_jax.core.settings import Feature
 from georeason_jax.detectors.controls import on_noise
 from georeason_jax.detectors.frame import Frame
 from georeason_jax.detectors.teacher import Teacher
-from georeason_jax.experiments.outcomes import padded
+from georeason_jax.detectors.trials import padded
 from georeason_jax.metrics.scores import positions
 from georeason_jax.paper import published
 from georeason_jax.paper.corpus import ablated_blocks

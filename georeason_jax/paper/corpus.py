@@ -6,17 +6,18 @@ from pathlib import Path
 import numpy as np
 
 from georeason_jax.backbone import Backbone
+from georeason_jax.commands.arguments import DataSettings, Model, PaperSettings
+from georeason_jax.commands.inputs import model_states
 from georeason_jax.core.data import TOKENS, Origin, StepData
 from georeason_jax.core.trace import Trace
 from georeason_jax.detectors.catalogue import chosen_detectors, columns_for
 from georeason_jax.detectors.designs import blocks_at
-from georeason_jax.jobs.inputs import model_states
-from georeason_jax.jobs.settings import DataSettings, Model, PaperSettings
 from georeason_jax.readouts import readout
 from georeason_jax.readouts.pooling import Last, Mean
 from georeason_jax.report.tables import Table
-from georeason_jax.states.base import step_data
-from georeason_jax.traces import read_traces, sample_traces
+from georeason_jax.states.collection import step_data
+from georeason_jax.traces import read_traces
+from georeason_jax.training.folds import sample_traces
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from georeason_jax.detectors.catalogue import DETECTORS, chosen_detectors
-from georeason_jax.experiments.outcomes import several_steps
+from georeason_jax.detectors.trials import several_steps
 from georeason_jax.paper import published
 from georeason_jax.paper.lab import MARGIN_WEIGHT, Lab, Trial
 from georeason_jax.report.tables import Estimate, Table, estimate, row_name

@@ -9,22 +9,22 @@ from typing import Any
 
 import numpy as np
 
+from georeason_jax.commands.arguments import PaperSettings
 from georeason_jax.core.data import StepData, concatenate
 from georeason_jax.core.settings import DetectorSettings
 from georeason_jax.detectors import transfer
 from georeason_jax.detectors.alignment import cut_or_padded
-from georeason_jax.detectors.base import Split
 from georeason_jax.detectors.catalogue import DETECTORS
 from georeason_jax.detectors.classifier import Classifier
+from georeason_jax.detectors.heads import Split
 from georeason_jax.detectors.recipes import Fitter
+from georeason_jax.detectors.roles import assign_roles
 from georeason_jax.detectors.student import fit_student, with_teacher_targets
 from georeason_jax.detectors.teacher import Teacher
-from georeason_jax.experiments.outcomes import Outcome, run_test, summarise
-from georeason_jax.experiments.splitting import assign_roles
-from georeason_jax.jobs.settings import PaperSettings
+from georeason_jax.detectors.trials import Outcome, run_test, summarise
 from georeason_jax.paper.corpus import ModelStates
-from georeason_jax.pipeline.saving import DESCRIPTION, Trained, load_trained, save_trained
-from georeason_jax.traces import shared_problems
+from georeason_jax.scoring.saving import DESCRIPTION, Trained, load_trained, save_trained
+from georeason_jax.training.folds import shared_problems
 
 MARGIN_WEIGHT = 0.5
 Round = tuple[int, int]  # A seed, and which of five folds is for testing.

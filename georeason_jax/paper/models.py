@@ -9,7 +9,7 @@ from georeason_jax.core.data import StepData
 from georeason_jax.detectors.classifier import Classifier
 from georeason_jax.detectors.student import Student
 from georeason_jax.detectors.teacher import Teacher
-from georeason_jax.experiments.outcomes import mean_metrics
+from georeason_jax.detectors.trials import mean_metrics
 from georeason_jax.paper import published
 from georeason_jax.paper.datasets import DEGENERATE, PAPER_METRICS, cell
 from georeason_jax.paper.lab import MARGIN_WEIGHT, Lab, Round, Trial

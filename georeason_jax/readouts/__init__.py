@@ -1,6 +1,5 @@
 """Readouts: the per-step quantities that one forward pass can give."""
 
-from georeason_jax.readouts.base import Readout, Slots, Targets, TokenStates, readout
 from georeason_jax.readouts.likelihood import Attention, Likelihood
 from georeason_jax.readouts.numbers import Doubt, Numbers, Reaction
 from georeason_jax.readouts.pooling import (
@@ -14,6 +13,7 @@ from georeason_jax.readouts.pooling import (
     Spread,
     pool,
 )
+from georeason_jax.readouts.token_states import Readout, Slots, Targets, TokenStates, readout
 
 __all__ = [
     "Attention",

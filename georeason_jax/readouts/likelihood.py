@@ -3,8 +3,8 @@
 import jax
 import jax.numpy as jnp
 
-from georeason_jax.readouts.base import Readout, Slots, TokenStates
 from georeason_jax.readouts.pooling import pool
+from georeason_jax.readouts.token_states import Readout, Slots, TokenStates
 
 
 @jax.jit

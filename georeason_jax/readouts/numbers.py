@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from georeason_jax.readouts.base import Readout, Slots, Targets, TokenStates
+from georeason_jax.readouts.token_states import Readout, Slots, Targets, TokenStates
 
 
 class _Surprise(NamedTuple):

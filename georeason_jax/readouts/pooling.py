@@ -7,7 +7,7 @@ import chex
 import jax
 import jax.numpy as jnp
 
-from georeason_jax.readouts.base import Readout, Slots, TokenStates
+from georeason_jax.readouts.token_states import Readout, Slots, TokenStates
 
 
 @partial(jax.jit, static_argnames="pooling")

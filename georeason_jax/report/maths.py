@@ -7,7 +7,7 @@ from xml.etree.ElementTree import Element
 from latex2mathml.converter import convert_to_element
 from markupsafe import Markup, escape
 
-from georeason_jax.traces.splitting import is_prices
+from georeason_jax.text.steps import is_prices
 
 # A lone dollar opens maths only if it hugs its content, so that "$5 and $6" stays text.
 # Code matches first, to be passed over.

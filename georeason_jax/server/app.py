@@ -16,9 +16,9 @@ from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from pydantic import BaseModel, Field
 
 from georeason_jax.core.errors import InputError
-from georeason_jax.pipeline import Detector
-from georeason_jax.pipeline.lines import score_lines
 from georeason_jax.report.pages import form_page
+from georeason_jax.scoring import Detector
+from georeason_jax.scoring.lines import score_lines
 from georeason_jax.server.batching import Batcher, QueueFull
 
 MAX_BYTES = 8_000_000

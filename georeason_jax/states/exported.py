@@ -20,7 +20,7 @@ from georeason_jax.core.spool import Spool
 from georeason_jax.core.trace import Trace
 from georeason_jax.readouts import readout
 from georeason_jax.readouts.pooling import Last, Mean, Spread
-from georeason_jax.states.base import States, step_data
+from georeason_jax.states.collection import States, step_data
 from georeason_jax.states.vllm import vllm_reader
 
 EXPORTED = "exported states"

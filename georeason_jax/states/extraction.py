@@ -19,7 +19,7 @@ from georeason_jax.core.errors import InputError
 from georeason_jax.core.runtime import cache_home
 from georeason_jax.core.spool import Selection, Spool
 from georeason_jax.core.trace import Trace
-from georeason_jax.states.base import States, TokenCounts, step_data
+from georeason_jax.states.collection import States, TokenCounts, step_data
 from georeason_jax.states.store import KEY, Store
 
 # A shard is written at the first of these, which bounds memory and the work that a kill loses.

@@ -22,7 +22,7 @@ from georeason_jax.core.errors import InputError
 from georeason_jax.core.files import write_atomically
 from georeason_jax.core.spool import windows
 from georeason_jax.core.trace import Trace
-from georeason_jax.states.base import States, TokenCounts, step_data
+from georeason_jax.states.collection import States, TokenCounts, step_data
 from georeason_jax.states.spooling import spooled
 from georeason_jax.states.store import KEY, Store, find
 from georeason_jax.traces import to_record, trace_from_record

@@ -21,7 +21,7 @@ from safetensors.numpy import save_file
 from georeason_jax.core.data import TOKENS, Origin
 from georeason_jax.core.errors import InputError
 from georeason_jax.core.files import check_format, drafting, write_atomically
-from georeason_jax.states.base import TokenCounts
+from georeason_jax.states.collection import TokenCounts
 
 logger = logging.getLogger(__name__)
 

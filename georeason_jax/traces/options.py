@@ -2,9 +2,8 @@
 
 import re
 from dataclasses import dataclass
-from typing import Literal
 
-SplitMode = Literal["auto", "paragraph", "line", "sentence"]
+from georeason_jax.core.trace import SplitMode
 
 
 @dataclass(frozen=True)

@@ -10,14 +10,14 @@ from typing import Any, NamedTuple
 
 from georeason_jax.core.errors import InputError
 from georeason_jax.core.trace import Label, Trace
-from georeason_jax.traces.fields import Fields, Reading
-from georeason_jax.traces.generated import GENERATED, generated_traces
-from georeason_jax.traces.gold import marked_by_gold
-from georeason_jax.traces.labels import doubts
-from georeason_jax.traces.locations import open_location
+from georeason_jax.text.finals import marked_by_gold
+from georeason_jax.traces.benchmarks.generated import GENERATED, generated_traces
+from georeason_jax.traces.formats.locations import open_location
+from georeason_jax.traces.formats.rows import Row
 from georeason_jax.traces.options import DEFAULT_OPTIONS, ReadOptions
-from georeason_jax.traces.rows import Row
-from georeason_jax.traces.schemas import given_id, read_record
+from georeason_jax.traces.records.fields import Fields, Reading
+from georeason_jax.traces.records.labels import doubts
+from georeason_jax.traces.records.schemas import given_id, read_record
 
 _log = logging.getLogger(__name__)
 _RENAMED = "renamed (the id was taken, so it now ends in #2, #3 and so on)"

@@ -6,7 +6,7 @@ from itertools import compress
 from typing import Any
 
 from georeason_jax.core.trace import Label, Trace
-from georeason_jax.traces.splits import has_error, shared_problems
+from georeason_jax.training.folds import has_error, shared_problems
 
 
 def summarise(traces: Sequence[Trace]) -> dict[str, Any]:

@@ -3,8 +3,8 @@ from support import cli
 
 from georeason_jax import InputError
 from georeason_jax.cli.parser import Parser, build
+from georeason_jax.commands.arguments import DataOptions, RunSettings
 from georeason_jax.core.settings import DetectorSettings
-from georeason_jax.jobs.settings import DataOptions, RunSettings
 
 
 def parse(*words):

@@ -14,7 +14,7 @@ from georeason_jax.detectors.controls import on_swapped
 from georeason_jax.detectors.crossfit import fit_hazard
 from georeason_jax.detectors.evidence import States
 from georeason_jax.detectors.recipes import Fitter
-from georeason_jax.experiments.outcomes import mean_metrics, run_test
+from georeason_jax.detectors.trials import mean_metrics, run_test
 from georeason_jax.metrics import calibration_error, step_labels
 from georeason_jax.metrics.scores import positions
 

@@ -12,7 +12,7 @@ from georeason_jax.core.settings import DetectorSettings
 from georeason_jax.detectors import recipes, transfer
 from georeason_jax.detectors.catalogue import DETECTORS
 from georeason_jax.detectors.recipes import Fitter
-from georeason_jax.experiments.outcomes import mean_metrics, run_test
+from georeason_jax.detectors.trials import mean_metrics, run_test
 
 COLUMNS = ["mean@1", "doubt@1", "numbers"]
 

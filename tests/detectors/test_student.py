@@ -5,7 +5,7 @@ from scipy.special import expit, rel_entr
 
 from georeason_jax.core.batches import Batch
 from georeason_jax.core.settings import StudentSettings
-from georeason_jax.detectors.base import step_auroc, with_column
+from georeason_jax.detectors.heads import step_auroc, with_column
 from georeason_jax.detectors.student import (
     TARGETS,
     BiLSTM,

@@ -15,7 +15,8 @@ import pyarrow.parquet
 import pytest
 
 from georeason_jax import InputError, Trace
-from georeason_jax.traces import BadRecord, ReadOptions, iter_records, json_rows, read_traces, rows
+from georeason_jax.traces import BadRecord, ReadOptions, iter_records, read_traces
+from georeason_jax.traces.formats import json_rows, rows
 
 RECORDS = [
     {"id": "007", "prompt": "None", "steps": ["Café, 2", "", "b"], "first_error": 2},

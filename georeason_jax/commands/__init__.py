@@ -1,0 +1,1 @@
+"""What each command does, with its settings, its inputs and its output folder."""

@@ -1,1 +1,0 @@
-"""What every command needs: its settings, its inputs, and an output folder that it locks."""

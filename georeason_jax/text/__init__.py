@@ -1,0 +1,1 @@
+"""What can be worked out from text alone: steps, final answers and equations."""

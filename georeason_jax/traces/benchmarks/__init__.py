@@ -1,0 +1,1 @@
+"""Public data sets, each with its own record and its traps."""

@@ -1,0 +1,1 @@
+"""A row's fields, as traces."""

@@ -1,0 +1,170 @@
+"""A record's question and answers, given as text, steps, messages or lists of these."""
+
+from collections import Counter
+from collections.abc import Mapping
+from itertools import zip_longest
+from typing import Any
+
+from georeason_jax.core.errors import InputError
+from georeason_jax.core.trace import SEPARATOR, Trace
+from georeason_jax.text.steps import from_text
+from georeason_jax.traces.options import ReadOptions
+from georeason_jax.traces.records.fields import (
+    Fields,
+    Reading,
+    as_list,
+    checked_text,
+    field_name,
+    is_blank,
+)
+from georeason_jax.traces.records.messages import (
+    REASONING,
+    Turn,
+    calls,
+    exchange,
+    is_message,
+    read_turns,
+    thought,
+)
+
+CHATS = ("messages", "conversations", "conversation")
+RESPONSES = ("response", "completion", "responses")
+
+
+def read_answers(fields: Fields, reading: Reading) -> tuple[list[Trace | None], bool]:
+    """Each answer's trace, or None if it is empty, and whether the answers came as a list."""
+    steps_name, response_name = names = _answer_names(fields, reading.options)
+    step_lists, steps_listed = _step_lists(fields, steps_name)
+    answers, listed = _answers(fields, response_name, reading)
+    if step_lists and answers and len(step_lists) != len(answers):
+        raise InputError(f"{len(answers)} answers have {len(step_lists)} lists of steps")
+    if step_lists and (unread := reading.options.reasoning_column or fields.first(*REASONING)):
+        reading.notes[f"with {unread!r} left unread (the steps are given)"] += 1
+    question = _question(fields, reading, is_answered=bool(step_lists or answers))
+    count, listed = max(len(step_lists), len(answers), 1), listed or steps_listed
+    thoughts = _thoughts(fields, reading, count, listed)
+    earlier = _earlier(fields)
+    traces: list[Trace | None] = []
+    for reasoning, steps, answer in zip_longest(thoughts, step_lists, answers):
+        history, prompt, text = exchange(_conversation(question, answer or []))
+        history = tuple(turn for turn in earlier if turn not in history[:1]) + history
+        if steps is not None:
+            trace = Trace(prompt, steps, response=text or None, history=history)
+            trace.text_and_spans()  # Fails now, beside the record's name, if the two disagree.
+            traces.append(trace)
+            continue
+        if reasoning.strip() not in text:
+            text = f"{thought(reasoning)[1]}{SEPARATOR}{text}"
+        mode = reading.options.split
+        traces.append(from_text(prompt, text, mode, history=history) if text.strip() else None)
+    if any(traces):
+        return traces, listed
+    if fields.first(*CHATS):
+        raise InputError("the messages must hold a question and end with the assistant's answer")
+    raise InputError(f"the trace has no steps; fill in {' or '.join(repr(n) for n in names if n)}")
+
+
+def _answer_names(fields: Fields, options: ReadOptions) -> tuple[str | None, str | None]:
+    """The fields of the steps and of the response."""
+    if options.steps_column or options.response_column:
+        return options.steps_column, options.response_column
+    return "steps", (not fields.filled("steps") and fields.first(*RESPONSES)) or "response"
+
+
+def _question(fields: Fields, reading: Reading, is_answered: bool) -> list[Turn]:
+    """The turns before the answer. In a chat with no answer beside it, all of them."""
+    order = ("prompt", *CHATS) if is_answered else (*CHATS, "prompt")
+    name = reading.options.prompt_column or fields.first(*order) or "prompt"
+    value = (name in CHATS and as_list(fields[name])) or fields.structured(name)
+    value = [value] if is_message(value) else value
+    if isinstance(value, list) and value and all(isinstance(item, Mapping) for item in value):
+        return read_turns(value, reading.notes, "user")
+    if isinstance(value, list) and len(value) == 1:
+        value = value[0]
+    return [("user", checked_text(value, repr(name)))]
+
+
+def _earlier(fields: Fields) -> list[Turn]:
+    """The system prompt and history that a record keeps in fields of their own."""
+    # Outside a chat, `system` often names the model.
+    name = fields.first("system_prompt", *["system"] * bool(fields.first(*CHATS)))
+    system = read_turns([{"content": fields[name]}], Counter(), "system") if name else []
+    items = as_list(fields["history"]) if fields.filled("history") else []
+    if items is None or not all(map(is_message, items)):
+        raise InputError(
+            "'history' is not a list of messages with 'role' and 'content'; convert or rename it"
+        )
+    if all(set(item) == {"role", "content"} and isinstance(item["content"], str) for item in items):
+        return system + [(item["role"], item["content"]) for item in items]  # As `to_record` wrote.
+    return system + list(exchange([*read_turns(items, Counter()), ("user", "")]).history)
+
+
+def _conversation(question: list[Turn], answer: list[Turn]) -> list[Turn]:
+    """Either field may hold the whole conversation, which is then not read twice."""
+    if answer and answer[0][0] in ("system", "user"):
+        return answer
+    if len(answer) == 1 and question[-1][0] == "assistant" and answer[0][1] in question[-1][1]:
+        return question
+    return question + answer
+
+
+def _step_lists(fields: Fields, name: str | None) -> tuple[list[list[str]], bool]:
+    """Each answer's steps, and whether they came as a list of lists."""
+    if not (name and fields.filled(name)):
+        return [], False
+    items = fields.items(name)
+    if items and all(isinstance(item, list) for item in items):
+        return [Fields({name: item}).texts(name) for item in items], True
+    return [Fields({name: items}).texts(name)], False
+
+
+def _answers(fields: Fields, name: str | None, reading: Reading) -> tuple[list[list[Turn]], bool]:
+    """Each answer's turns, and whether they came as a list."""
+    if not (name and name in fields):
+        return [], False
+    # A path to a message's content would leave its reasoning and calls behind.
+    if name.endswith(".content") and name not in fields.keys:
+        name = name.removesuffix(".content")
+    value = fields.structured(name)
+    listed = isinstance(value, list) and ("[*]" in name or not all(map(is_message, value)))
+    if listed and isinstance(fields[name], str):
+        reading.notes[f"with a list in the cell {name!r}, read as separate answers"] += 1
+
+    def read(item: Any) -> list[list[Turn]]:
+        if isinstance(item, Mapping):
+            return [read_turns([item.get("message") or item], reading.notes)]
+        if not isinstance(item, list):
+            return [
+                []
+                if is_blank(item, words=False)
+                else [("assistant", checked_text(item, repr(name)))]
+            ]
+        if item and all(map(is_message, item)):
+            return [read_turns(item, reading.notes)]
+        return [answer for inner in item for answer in read(inner)]
+
+    answers = [answer for item in (value if listed else [value]) for answer in read(item)]
+    if len(answers) == 1 and as_list(fields.get("tool_calls")):
+        answers[0] += [] if any("<tool_call>" in text for _, text in answers[0]) else calls(fields)
+    return answers if listed or any(answers) else [], listed
+
+
+def reasoning_name(fields: Fields, reading: Reading) -> str | None:
+    """The field whose text goes before the response."""
+    steps, response = _answer_names(fields, reading.options)
+    if steps and fields.filled(steps):
+        return None
+    if reading.options.reasoning_column is not None:
+        return reading.options.reasoning_column or None
+    # Logs also keep settings under these names, such as `"thinking": true`.
+    names = [name for name in REASONING if name != field_name(response) and fields.filled(name)]
+    return next((name for name in names if isinstance(fields[name], str | list)), None)
+
+
+def _thoughts(fields: Fields, reading: Reading, count: int, listed: bool) -> list[str]:
+    if (name := reasoning_name(fields, reading)) is None:
+        return [""] * count
+    if not reading.options.reasoning_column:
+        reading.notes[f"with {name!r} read as the start of the answer"] += 1
+    values = fields.each(name, count, listed)
+    return ["" if is_blank(value) else checked_text(value, repr(name)) for value in values]
