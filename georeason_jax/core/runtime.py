@@ -4,6 +4,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import ContextVar
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -19,6 +20,11 @@ _THREADS = 6
 # For the detectors' small programs, which then compile in two thirds of the time and run as fast.
 quick_jit = partial(jax.jit, compiler_options={"xla_backend_optimization_level": 1})
 _users: set[int] = set()  # The processes that have started JAX here: this one, or its parent.
+# Called in the scoring thread between the model's blocks. It may score other records meanwhile,
+# or raise to abandon the pass.
+between_blocks: ContextVar[Callable[[], None] | None] = ContextVar("between_blocks", default=None)
+# Called with the tokens done, in fractions, and the total of the current `score_each` call.
+on_tokens: ContextVar[Callable[[float, float], None] | None] = ContextVar("on_tokens", default=None)
 
 
 def refuse_forked() -> None:

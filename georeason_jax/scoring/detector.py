@@ -106,6 +106,11 @@ class Detector:
         """The deepest block whose states it reads, counted from 1."""
         return max(readout(name).block or 0 for name in self.trained.classifier.columns)
 
+    @property
+    def judges_answers(self) -> bool:
+        """Whether `p_answer_correct` comes from a head that was trained on outcomes."""
+        return self.trained.answers is not None
+
     def score(self, prompt: str, steps_or_text: Answer) -> Result:
         """Scores one answer, given as a list of steps or as text to split."""
         return self.score_traces([_trace(prompt, steps_or_text)])[0]
