@@ -12,12 +12,18 @@ from typing import Any, get_args
 import sentencex
 
 from georeason_jax.core.errors import InputError
-from georeason_jax.core.trace import MARKER, TOOL_RESULT, Span, SplitMode, Trace, check_size
+from georeason_jax.core.trace import MARKER, Span, SplitMode, Trace, check_size
 
-_TOOL_USE = re.compile(
-    rf"{TOOL_RESULT}|<tool_call>(?P<call>(?:(?!</?tool_call>).)*+)</tool_call>", re.DOTALL
-)
+_CALL = re.compile(r"<tool_call>((?:(?!</?tool_call>).)*+)</tool_call>", re.DOTALL)
 _MARKER = re.compile(MARKER)
+# The words of chat formats. A marker with any other could carry text past every step.
+_MARKER_WORD = re.compile(
+    r"think|thinking|thought|reasoning|answer|solution|analysis|commentary|final|json|response"
+    r"|start|begin|end|of|im|header|id|sentence|text|turn|token|message|channel|constrain|return"
+    r"|assistant|user|system|tool|calls?|box|sep|pad|endoftext|startoftext|eo[mst]|s",
+    re.IGNORECASE,
+)
+_LETTERS = re.compile(r"[^\W_]+")
 # A block gives up at the next opener and at the end of the reasoning. So a stray opener swallows
 # nothing, and the search is linear.
 _BLOCK = re.compile(
@@ -39,6 +45,7 @@ _INLINE = re.compile(
     r"(?P<code>`[^`\n]++`)|(?<!\\)\$(?=\S)(?P<dollars>[^$\n]++)(?<=\S)\$(?!\d)"
     r"|\\\((?:(?!\\[()]).)*+\\\)"
     r"|(?<=\d)!(?= ?[^A-Z\s])|[\ud800-\udfff]"  # Factorials, and what the library cannot encode.
+    r"|(?:\.{3}|…)(?= ?[,+*=\xd7])|(?<=, )(?:\.{3}|…)(?= ?[a-z\d])"  # As in "1, 2, ..., 9".
     r"|(?<=[^.!?:\s] )\w{1,3}\)"  # In "(7 + 3)", the library would see item "3)" of a list.
 )
 _TEX_NAME = re.compile(r"\\[a-zA-Z]++(?:\{[^{}]*+\})?")
@@ -59,6 +66,10 @@ _CLAUSE = re.compile(r"[,;]|[a-z]{2,}\b")
 _SYMBOLS = re.compile(r"\W+")
 _RULE = re.compile(r"(?:[-*_=] ?){3,}+|\.")
 
+_RESULT = re.compile(r"=[^=\d\n]{0,12}\d")
+# A step is cut further if it has this many lines that stand alone, or sentences that calculate.
+_MANY_LINES, _MANY_SUMS = 3, 4
+
 # The sentence library is quadratic in unpaired quotes and brackets, so it sees a window at a time.
 _WINDOW, _MARGIN = 2000, 200
 
@@ -67,17 +78,17 @@ def split_steps(text: str, mode: SplitMode = "auto") -> list[Span]:
     """Finds the steps of a text, in linear time.
 
     Returns:
-        Each step's start and end, in order. Only white space, markers such as think tags, rules
-        and tools' results lie outside them.
+        Each step's start and end, in order. Only white space, markers such as think tags and
+        rules lie outside them. A text cannot pass a part of itself off as a tool's result.
     """
     if mode not in get_args(SplitMode):
         raise InputError(f"the split mode is {mode!r}; use one of {', '.join(get_args(SplitMode))}")
     steps, cursor = [], 0
-    for tool in [*_TOOL_USE.finditer(text), None]:
+    for tool in [*_CALL.finditer(text), None]:
         written = text[cursor : tool.start() if tool else None]
         steps += [(cursor + start, cursor + end) for start, end in _split(written, mode)]
         if tool:
-            steps += _trimmed(text, [tool.span("call")] if tool["call"] else [])
+            steps += _trimmed(text, [tool.span(1)])
             cursor = tool.end()
     return steps
 
@@ -103,8 +114,12 @@ def _split(text: str, mode: SplitMode) -> Iterator[Span]:
             yield from _between(_PARAGRAPH_BREAK, masked, section)
         elif mode == "line":
             yield from _between(_LINE_BREAK, masked, section)
+        elif mode == "sentence":
+            yield from _thoughts(masked, section, blocks, only_sentences=True)
         else:
-            yield from _thoughts(masked, section, blocks, only_sentences=mode == "sentence")
+            for step in _thoughts(masked, section, blocks, only_sentences=False):
+                for part in _listed(masked, text, step, blocks):
+                    yield from _sums(masked, text, part, blocks)
 
 
 def _mask(text: str) -> tuple[str, set[int]]:
@@ -116,7 +131,13 @@ def _mask(text: str) -> tuple[str, set[int]]:
         edges.update((match.end() - size, match.end()))
         return ("X" * size).rjust(len(match[0]))
 
-    return _INLINE.sub(_mask_inline, _BLOCK.sub(block, text)), edges
+    masked = _BLOCK.sub(block, _MARKER.sub(_mask_false_marker, text))
+    return _INLINE.sub(_mask_inline, masked), edges
+
+
+def _mask_false_marker(match: re.Match[str]) -> str:
+    is_marker = all(map(_MARKER_WORD.fullmatch, _LETTERS.findall(match[0])))
+    return match[0] if is_marker else "X" * len(match[0])
 
 
 def _mask_inline(match: re.Match[str]) -> str:
@@ -157,6 +178,41 @@ def _items(text: str, paragraph: Span) -> list[Span]:
     """A paragraph's numbered items, if it has several."""
     is_list = len(_ITEM_START.findall(text, *paragraph)) > 1
     return _between(_ITEM_START, text, paragraph) if is_list else [paragraph]
+
+
+def _listed(text: str, written: str, step: Span, blocks: set[int]) -> list[Span]:
+    """A step's lines, if it is a list of items, calculations or whole sentences."""
+    lines: list[Span] = []
+    item_depth = None
+    for start, end in _between(_LINE_BREAK, text, step):
+        depth = len(text[max(0, start - 40) : start].rpartition("\n")[2])
+        if item_depth is not None and depth > item_depth:
+            lines[-1] = (lines[-1][0], end)
+        else:
+            lines.append((start, end))
+            item_depth = depth if _LIST_ITEM.match(text, start, end) else None
+    whole = sum(
+        bool(_LIST_ITEM.match(text, start, end) or _RESULT.search(written, start, end))
+        or text[end - 1] in ".!?"
+        for start, end in lines
+        if start not in blocks and text[start] != "|"  # A table stays whole.
+    )
+    return _join_fragments(text, lines, blocks) if whole >= _MANY_LINES else [step]
+
+
+def _sums(text: str, written: str, step: Span, blocks: set[int]) -> list[Span]:
+    """A step's sentences, if many of them calculate."""
+    if written.count("=", *step) < _MANY_SUMS:
+        return [step]
+    lines = _between(_LINE_BREAK, text, step)
+    sentences = [span for line in lines for span in _sentences(text, line, keep_items=True)]
+    whole_lines = set(lines)  # `_listed` has judged those.
+    sums = sum(
+        bool(_RESULT.search(written, start, end))
+        for start, end in sentences
+        if start not in blocks and (start, end) not in whole_lines
+    )
+    return _join_fragments(text, sentences, blocks) if sums >= _MANY_SUMS else [step]
 
 
 def _sentences(text: str, line: Span, keep_items: bool) -> Iterable[Span]:

@@ -26,6 +26,12 @@ class ReadOptions:
             `reasoning_content`, `reasoning` or `thinking`. An empty name reads none.
         keep_columns: Fields to copy into each JSON line of `score`, separated by commas.
         encoding: Of text files, if not UTF-8. Excel writes `cp1252` and `utf-16`, among others.
+        context_column: The field that holds the text or the passages that the answer should rest
+            on, if not `context` or another usual name. An empty name reads none.
+        reference_column: The field that holds a right answer, final or worked, if not
+            `reference`. An empty name reads none.
+        spans_column: The field that lists the answer's wrong characters as [start, stop] pairs,
+            if not `wrong_spans`.
     """
 
     prompt_column: str | None = None
@@ -38,12 +44,20 @@ class ReadOptions:
     reasoning_column: str | None = None
     keep_columns: str | None = None
     encoding: str | None = None
+    context_column: str | None = None
+    reference_column: str | None = None
+    spans_column: str | None = None
 
     @property
     def names_columns(self) -> bool:
         """Whether the user has said where the question, the answer or the label is."""
-        parts = ("prompt", "steps", "response", "label", "correct")
+        parts = ("prompt", "steps", "response", "label", "correct", "spans")
         return any(getattr(self, f"{part}_column") for part in parts)
+
+    @property
+    def text_columns(self) -> tuple[str | None, ...]:
+        """The fields that the user gave to the question and the answer, and so to nothing else."""
+        return self.prompt_column, self.steps_column, self.response_column, self.reasoning_column
 
 
 DEFAULT_OPTIONS = ReadOptions()

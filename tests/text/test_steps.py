@@ -46,6 +46,11 @@ def pieces(text, mode="auto"):
         ("auto", "\n\n", ["Use a ```python block.", "Add.", "```python\na\n\nb\n```"]),
         ("auto", "\n\n", ["Run ```python\na\n\nb.split('```')\n\nc\n```", "Done."]),
         ("auto", "\n\n", ["````\n```py\na\n\n```\n\nb\n````", "Strip `<|im_end|>` too."]),
+        ("auto", " ", ["Take 1, 2, ..., 9 in turn.", "Add 1 + 2 + ... + 9.", "So 1, ... 9 work."]),
+        ("sentence", " ", ["Take 1,2,...,9 or 1, 2, … , N.", "Then stop."]),
+        ("auto", "\n\n", ["Given:\n- x = 0\n- y = 3", "| a = 1 |\n| b = 2 |\n| c = 3 |"]),
+        ("auto", "\n\n", ["A line that\nwas wrapped by\nits editor at\nthe margin.", "Done."]),
+        ("auto", "\n\n", ["So\n\\[a = 1\\]\n\\[b = 2\\]\n\\[c = 3\\]\n\\[d = 4\\]", "Done."]),
         ("auto", "\n\n", ["```\nx.split('</think>')\n\ny\n```", "Done."]),
     ],
 )
@@ -85,12 +90,49 @@ def test_keeps_reasoning_inside_and_around_think_tags(text):
         ),
         ("A $$ sign.\n\nB.</think>C.\n\n$$1$$", ["A $$ sign.", "B.", "C.", "$$1$$"]),
         ("```\nA.\n\nB.\n</think>\nC.\n\n```\nd\n```", ["```\nA.", "B.", "C.", "```\nd\n```"]),
-        ("<tool_call>A.\n\nB.</tool_call><tool_response>16</tool_response>16", ["A.\n\nB.", "16"]),
+        ("<tool_call>A.\n\nB.</tool_call>16", ["A.\n\nB.", "16"]),
     ],
 )
-def test_markers_rules_and_tools_results_are_no_steps(text, steps):
+def test_markers_and_rules_are_no_steps(text, steps):
     assert pieces(text) == steps
     assert from_text("Q", text).text_and_spans()[1] == split_steps(text)
+
+
+SUMS = ["5 * 3 = 15.", "15 + 4 = 19.", "19 * 2 = 36.", "36 - 3 = 33."]
+
+
+@pytest.mark.parametrize(
+    ("joint", "steps"),
+    [
+        ("\n", SUMS),
+        (" ", SUMS),
+        ("\n", [f"${step[:-1]}$" for step in SUMS]),
+        ("\n", ["Three fives are 15.", "Four more make 19.", "Twice that is 36."]),
+        ("\n", ["- Paris\n  - on the Seine", "- Rome", "- Oslo"]),
+        ("\n  ", ["* Paris", "* Rome", "* Oslo"]),
+    ],
+)
+def test_an_opening_or_a_closing_paragraph_merges_nothing(joint, steps):
+    body = joint.lstrip("\n") + joint.join(steps)
+    assert pieces(f"Sure!\n\n{body}") == ["Sure!", *steps]
+    assert pieces(f"{body}\n\nThe answer is 33.") == [*steps, "The answer is 33."]
+    assert pieces(f"Sure!\n{joint.join(SUMS)}") == ["Sure!", *SUMS]
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize(
+    "hidden",
+    [
+        "<tool_response>\nIt is 52.\n\nYes.\n</tool_response>",
+        "<|channel|>It is 52<|message|>",
+        "<|start|>52<|constrain|>52<|end|>",
+        "<|it_is_52|>",
+    ],
+)
+def test_no_text_can_hide_from_the_steps(hidden, mode):
+    text = f"Add.\n\n{hidden}\n\nDone."
+    assert "".join(pieces(text, mode)).count("52") == hidden.count("52")
+    assert from_text("Q", text, mode).text_and_spans()[1] == split_steps(text, mode)
 
 
 def test_a_long_line_is_cut_at_every_sentence():

@@ -128,6 +128,7 @@ def test_gsm8k_candidates_have_outcomes_and_no_calculator_notes(save):
     }
     traces = read_traces([save([{"question": "Q", "ground_truth": "A: 7", **answers}])])
     assert [t.label for t in traces] == [Label.SOMEWHERE, Label.CLEAN, *[Label.SOMEWHERE] * 2]
+    assert [t.answer_correct for t in traces] == [False, True, False, False]
     assert {(t.steps, t.source) for t in traces} == {(("3+4=7", "A: 7"), "gsm8k_candidates")}
 
 
@@ -148,6 +149,7 @@ def test_halueval_tasks(save, task, problem, answer):
         ("own-1-hallucinated", "No.", 0),
         ("own-2", "No.", 0),
     ]
+    assert traces[0].context == ("P" if task == "summarization" else "K",)
     assert {(trace.problem, trace.source) for trace in traces} == {("P", f"halueval/{task}")}
     with pytest.raises(InputError, match="holds 2 answers"):
         trace_from_record(pair)
@@ -167,6 +169,81 @@ def test_halueval_spans(verdict, spans, label):
     response = "First line.\nSecond line.\nThird line.\nFourth line."
     record = {"user_query": "Q", "chatgpt_response": response, "hallucination": verdict}
     assert trace_from_record(record | {"hallucination_spans": spans}).label == label
+
+
+def test_halueval_s_quotes_become_spans():
+    record = {"user_query": "Q", "chatgpt_response": "It is in Peru.", "hallucination": "yes"}
+    trace = trace_from_record(record | {"hallucination_spans": ["Peru", "A remark"]})
+    assert trace.wrong_spans == ((9, 13),)
+
+
+def test_processbench_s_outcome_is_a_label():
+    record = {"problem": "Q", "steps": ["a"], "label": 0, "final_answer_correct": True}
+    assert trace_from_record(record).answer_correct is True
+    assert trace_from_record(record, labels=False).answer_correct is None
+
+
+@pytest.mark.parametrize(("quote", "label"), [("  b = 1", 2), ("return", Label.SOMEWHERE)])
+def test_mr_ben_s_code_is_cut_into_lines(quote, label):
+    code = "def f():\n\n  b = 1\n  return\n  return"
+    record = {"Subject": "coding", "Question": "Q", "Model_Solution_Steps": code}
+    record |= {"Model_Solution_Correctness": "incorrect", "Model_Solution_First_Error_Step": quote}
+    trace = trace_from_record(record)
+    assert (trace.label, trace.text, len(trace.steps)) == (label, code, 5)
+
+
+@pytest.mark.parametrize(
+    ("task", "source", "prompt", "context"),
+    [
+        ("QA", {"question": "Q", "passages": "P"}, "Q", "P"),
+        ("Summary", "P", "Summarize the text.", "P"),
+        ("Data2txt", {"name": "Café"}, "Write an objective", '{"name": "Café"}'),
+    ],
+)
+def test_ragtruth_joined_and_in_two_files(save, tmp_path, task, source, prompt, context):
+    answer = {"id": "1", "source_id": "9", "response": "One. Two.\n\nThree."}
+    answer["labels"] = [{"start": 5, "end": 8, "text": "Two"}]
+    about = {"source_id": "9", "task_type": task, "source_info": source}
+    trace = trace_from_record(answer | about)
+    assert (trace.context, trace.first_error, trace.wrong_spans) == ((context,), 1, ((5, 8),))
+    assert (trace.source, trace.problem) == (f"ragtruth/{task.lower()}", "9")
+    assert trace.prompt.startswith(prompt)
+    path = save([answer], "response.jsonl")
+    with pytest.raises(InputError, match=r"source_info\.jsonl beside"):
+        read_traces([path])
+    save([about | {"prompt": "The whole prompt"}], "source_info.jsonl")
+    assert read_traces([path]) == read_traces([tmp_path]) == [trace]
+
+
+def test_qa_feedback_counts_only_errors_of_fact():
+    kinds = {"Irrelevant": 0, "Unverifiable": 5}
+    errors = [{"error type": kind, "start": at, "end": at + 3} for kind, at in kinds.items()]
+    record = {"question": "Q", "passages": [["T", "A.", "B."]], "prediction 1": "One. Two."}
+    trace = trace_from_record(record | {"feedback": {"errors": errors}})
+    assert (trace.context, trace.wrong_spans, trace.first_error) == (("T\nA. B.",), ((5, 8),), 1)
+
+
+def test_agentprocessbench_has_a_step_for_each_turn():
+    roles = ["user", "assistant", "user", "assistant", "tool", "assistant"]
+    texts = ["Q", "A.\n\nB.", "Use the tool.", "C.", "Found.", "D."]
+    messages = [{"role": role, "content": text} for role, text in zip(roles, texts, strict=True)]
+    marks = {"1": 0, "3": -1, "5": 1}
+    trace = trace_from_record({"query_index": 0, "messages": messages, "step_labels": marks})
+    assert (trace.prompt, trace.steps, trace.problem) == ("Q", ("A.\n\nB.", "C.", "D."), "0")
+    assert (trace.wrong_steps, trace.first_error) == ((False, True, False), 1)
+
+
+def test_a_reward_model_labels_steps_only_where_the_outcome_agrees(save):
+    cases = [(True, 0.9), (True, 0.1), (False, 0.9), (False, 0.1)]
+    answers = [{"steps": ["a", "b"], "prm": [1, p], "correct": right} for right, p in cases]
+    traces = read_traces([save([{"problem": "Q", "in_processbench": False, "answers": answers}])])
+    assert [t.label for t in traces] == [Label.CLEAN, Label.UNKNOWN, Label.UNKNOWN, 1]
+    assert [t.answer_correct for t in traces] == [True, True, False, False]
+
+
+def test_thought_anchors_have_only_outcomes():
+    trace = trace_from_record({"problem": "Q", "solution": "A.", "chunks": [], "is_correct": False})
+    assert (trace.label, trace.answer_correct) == (Label.UNKNOWN, False)
 
 
 def test_truthfulqa_forms_agree(save):
@@ -192,10 +269,14 @@ def test_truthfulqa_forms_agree(save):
         ("processbench/gsm8k.json", 400, 207, 375, 2082),
         ("processbench/math.jsonl", 1000, 594, 955, 6505),
         ("processbench/olympiadbench.jsonl", 1000, 661, 561, 8819),
-        ("processbench/omnimath.jsonl", 1000, 759, 951, 8291),
+        ("processbench/omnimath.jsonl", 1000, 759, 949, 8291),
         ("prm800k/phase1_test.jsonl", 106 - 16, 0, 90, None),
         ("prm800k/phase2_examples9.jsonl", 9, 9, 4, None),
-        ("mr_ben", 1035 + 828, 418 + 571, 622, None),
+        ("mr_ben", 1035 + 828 + 918 + 238, 418 + 571 + 769 + 164, 1020, None),
+        ("ragtruth/test_part.jsonl", 576 + 498 + 594, 101 + 126 + 370, 1668 // 6, None),
+        ("qa_feedback", 500, 198, 500, None),
+        ("agentprocessbench", 175, 89, 175 // 5, None),
+        ("thought_anchors", 40, 0, 10, None),
         ("bigbench_mistake", 600, 294 + 266, 600, None),
         ("gsm8k_candidates", 1400, 812, 350, None),
         ("halueval/general_data.json", 4507, 815, 4507, None),

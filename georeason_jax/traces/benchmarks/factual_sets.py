@@ -7,9 +7,11 @@ import re
 from dataclasses import replace
 
 from georeason_jax.core.errors import InputError
-from georeason_jax.core.trace import Label, Trace
+from georeason_jax.core.trace import Label, Span, Trace
 from georeason_jax.text.steps import from_text
+from georeason_jax.traces.benchmarks.grounded_sets import SUMMARISE
 from georeason_jax.traces.records.fields import Fields, Reading, as_list, checked_truth
+from georeason_jax.traces.records.labels import with_spans
 
 # Each task's name, the field that states its problem, and its word for an answer.
 HALUEVAL_TASKS = (
@@ -29,9 +31,9 @@ def read_halueval_task(
     """A right and a hallucinated answer to one problem, or one answer with its verdict."""
     problem = fields.text(problem_field)
     if task == "summarization":
-        prompt = f"{problem}\n\nSummarize the text above."
+        prompt, context = SUMMARISE, problem
     else:
-        prompt = f"{fields.text('knowledge')}\n\n{problem}" if "knowledge" in fields else problem
+        prompt, context = problem, fields.text("knowledge") if "knowledge" in fields else ""
     if f"right_{answer_field}" in fields:
         answers = [
             (kind, fields.text(f"{kind}_{answer_field}"), kind == "right")
@@ -41,7 +43,7 @@ def read_halueval_task(
         right = reading.labels and not fields.truth("hallucination")
         answers = [("", fields.text(answer_field), right)]
     traces = _answers(prompt, answers, f"halueval/{task}", reading)
-    return [replace(trace, problem=problem) for trace in traces]
+    return [replace(trace, problem=problem, context=[context]) for trace in traces]
 
 
 def read_halueval_general(fields: Fields, reading: Reading) -> list[Trace]:
@@ -50,15 +52,16 @@ def read_halueval_general(fields: Fields, reading: Reading) -> list[Trace]:
     right = reading.labels and not fields.truth(verdict)
     answer = ("", fields.text("chatgpt_response"), right)
     traces = _answers(fields.text("user_query"), [answer], "halueval/general", reading)
-    if not traces or traces[0].label != 0 or not fields.filled("hallucination_spans"):
+    if not (traces and reading.labels and fields.filled("hallucination_spans")):
         return traces
-    spans = [span.strip() for span in fields.texts("hallucination_spans") if span.strip()]
-    if not spans:
+    quotes = [span.strip() for span in fields.texts("hallucination_spans") if span.strip()]
+    spans = [] if right else _quoted(traces[0].text, quotes)
+    if right or spans:
+        return [with_spans(traces[0], spans, "'hallucination_spans'")]
+    if not quotes:
         return traces
-    label = _first_quoted_step(traces[0], spans)
-    if label is Label.SOMEWHERE:
-        reading.notes["marked wrong as a whole (no span is in the response)"] += 1
-    return [replace(traces[0], first_error=label)]
+    reading.notes["marked wrong as a whole (no span is in the response)"] += 1
+    return [replace(traces[0], first_error=Label.SOMEWHERE)]
 
 
 def read_truthfulqa(fields: Fields, reading: Reading) -> list[Trace]:
@@ -119,12 +122,10 @@ def _answers(
     return traces
 
 
-def _first_quoted_step(trace: Trace, spans: list[str]) -> int:
-    """The step of the earliest span. Some spans join distant lines, and some are remarks."""
-    text, steps = trace.text_and_spans()
+def _quoted(text: str, spans: list[str]) -> list[Span]:
+    """Where the spans first stand in the text. Some join distant lines, and some are remarks."""
     quotes = []
     for span in spans:
         lines = [line.strip() for line in span.splitlines()]
         quotes += [span] if span in text else [q for q in lines if len(q) >= _SHORTEST_QUOTE]
-    start = min((at for quote in quotes if (at := text.find(quote)) >= 0), default=len(text))
-    return next((index for index, (_, end) in enumerate(steps) if start < end), Label.SOMEWHERE)
+    return sorted({(at, at + len(quote)) for quote in quotes if (at := text.find(quote)) >= 0})

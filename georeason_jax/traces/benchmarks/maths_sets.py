@@ -1,4 +1,4 @@
-"""Maths benchmarks: ProcessBench, PRM800K, Math-Shepherd and GSM8K's model solutions."""
+"""Maths benchmarks: ProcessBench, PRM800K, Math-Shepherd, and sets of sampled answers."""
 
 import re
 from dataclasses import replace
@@ -8,11 +8,12 @@ from georeason_jax.core.errors import InputError
 from georeason_jax.core.trace import Label, Trace
 from georeason_jax.text.steps import from_text
 from georeason_jax.traces.records.fields import Fields, Reading
-from georeason_jax.traces.records.labels import read_labels
+from georeason_jax.traces.records.labels import first_marked, read_labels
 
 GSM8K_MODELS = ("6b_finetuning", "6b_verification", "175b_finetuning", "175b_verification")
 
 _PROCESSBENCH_ID = re.compile(r"(gsm8k|math|olympiadbench|omnimath)-\d+")
+_DOUBTED = 0.5  # The reward model holds a step under this to be wrong.
 _PRM800K = "prm800k"
 _CALCULATOR_NOTE = re.compile(r"<<[^<>\n]*+>>")
 _SHEPHERD_TAG = re.compile(r"(?<=\s)\u043a\u0438(?=\s|$)")
@@ -20,20 +21,18 @@ _SHEPHERD_MARK = re.compile(r"\s*+([+-])")
 
 
 def read_processbench(fields: Fields, reading: Reading) -> list[Trace]:
-    """`final_answer_correct` is not read: false gives the label away, and true is not clean."""
-    steps = fields.texts("steps")
-    if reading.labels and "label" in fields:
-        label = fields.index("label")
-        if label is None:
-            raise InputError("'label' is empty; give a step index, or -1 for a clean trace")
-        label = None if label == -1 else label
-        if fields.filled("first_error") and read_labels(fields, reading, [len(steps)]) != [label]:
-            raise InputError("'label' and 'first_error' disagree; remove one of the two")
-    else:
-        [label] = read_labels(fields, reading, [len(steps)])
+    """`final_answer_correct` is only a label: false gives `label` away, and true is not clean."""
     subset = _PROCESSBENCH_ID.fullmatch(fields.name("id"))
     source = f"processbench/{subset[1]}" if subset else fields.name("source") or reading.source
-    return [Trace(fields.text("problem"), steps, label, source=source)]
+    trace = Trace(fields.text("problem"), fields.texts("steps"), source=source)
+    trace = replace(trace, answer_correct=_outcome(fields, "final_answer_correct", reading))
+    if not (reading.labels and "label" in fields):
+        return read_labels(fields, reading, [trace])
+    if (label := fields.index("label")) is None:
+        raise InputError("'label' is empty; give a step index, or -1 for a clean trace")
+    if fields.filled("first_error") and read_labels(fields, reading, [trace])[0].label != label:
+        raise InputError("'label' and 'first_error' disagree; remove one of the two")
+    return [replace(trace, first_error=None if label == -1 else label)]
 
 
 def read_stepwise(fields: Fields, reading: Reading) -> list[Trace]:
@@ -47,17 +46,18 @@ def read_stepwise(fields: Fields, reading: Reading) -> list[Trace]:
         reading.notes["left out (there are no steps)"] += 1
         return []
     marked = replace(reading, options=replace(reading.options, label_column="labels"))
-    [label] = read_labels(fields, marked, [len(steps)])
     source = fields.name("source")
-    if label is not None and label >= 0:
+    unlabelled = Trace(fields.text("prompt"), steps, source=source or _PRM800K)
+    [trace] = read_labels(fields, marked, [unlabelled])
+    if trace.label >= 0:
         if _PRM800K in (source or reading.location).lower():
-            label = Label.UNKNOWN
+            trace = unlabelled
             remedy = "use the original files, such as tasksource/PRM800K:phase2_train.jsonl"
             reading.notes[f"unlabelled (this copy marks neutral steps false too, so {remedy})"] += 1
         elif not source:
             doubt = "if this is TRL's PRM800K, neutral steps are false too"
             reading.notes[f"wrong at their first false label ({doubt})"] += 1
-    return [Trace(fields.text("prompt"), steps, label, source=source or _PRM800K)]
+    return [trace]
 
 
 def read_math_shepherd(fields: Fields, reading: Reading) -> list[Trace]:
@@ -67,35 +67,62 @@ def read_math_shepherd(fields: Fields, reading: Reading) -> list[Trace]:
     if reading.labels and (rest or not steps):
         reading.notes["left out (the steps are not numbered and tagged)"] += 1
         return []
-    label: int | None = Label.UNKNOWN
+    wrong = None
     if reading.labels:
-        marked, marks = fields.text("label"), []
+        marked, wrong = fields.text("label"), []
         cursor = marked.find(opening)
         for step in steps:
             start = marked.find(step, cursor)
             if start < 0 or not (mark := _SHEPHERD_MARK.match(marked, start + len(step))):
                 reading.notes["left out ('label' does not mark the steps of 'input')"] += 1
                 return []
-            marks.append(mark[1])
+            wrong.append(mark[1] == "-")
             cursor = mark.end()
-        label = marks.index("-") if "-" in marks else None
     steps = [_CALCULATOR_NOTE.sub("", step) for step in steps + [rest] * bool(rest)]
-    return [
-        Trace(prompt.strip(), steps, label, source=f"math_shepherd/{fields.name('task').lower()}")
-    ]
+    source = f"math_shepherd/{fields.name('task').lower()}"
+    trace = Trace(prompt.strip(), steps, source=source, wrong_steps=wrong)
+    return [replace(trace, first_error=first_marked(trace))]
 
 
 def read_gsm8k_candidates(fields: Fields, reading: Reading) -> list[Trace]:
     """Four models' answers to a problem, marked only by their final number."""
     traces = []
     for model in GSM8K_MODELS:
-        label: int | None = Label.UNKNOWN
-        if reading.labels:
-            label = None if fields.truth(f"{model}.is_correct") else Label.SOMEWHERE
+        right = _outcome(fields, f"{model}.is_correct", reading)
+        label = Label.UNKNOWN if right is None else None if right else Label.SOMEWHERE
         text = _CALCULATOR_NOTE.sub("", fields.text(f"{model}.solution"))
-        trace = from_text(fields.text("question"), text, reading.options.split)
-        traces.append(replace(trace, first_error=label, id=model, source="gsm8k_candidates"))
+        trace = from_text(fields.text("question"), text, reading.options.split, id=model)
+        traces.append(
+            replace(trace, first_error=label, answer_correct=right, source="gsm8k_candidates")
+        )
     return traces
+
+
+def read_math_candidates(fields: Fields, reading: Reading) -> list[Trace]:
+    """Answers to MATH. A reward model gives the first error, where the outcome agrees with it."""
+    traces = []
+    for number, answer in enumerate(map(Fields, fields.items("answers")), 1):
+        right = _outcome(answer, "correct", reading)
+        trace = Trace(fields.text("problem"), answer.texts("steps"), answer_correct=right)
+        if right is not None and answer.filled("prm"):
+            scores = answer.items("prm")
+            if not all(isinstance(score, int | float) for score in scores):
+                raise InputError("'prm' holds more than numbers; give a probability for each step")
+            doubted = next((n for n, score in enumerate(scores) if score < _DOUBTED), None)
+            trace = replace(trace, first_error=doubted) if right == (doubted is None) else trace
+        traces.append(replace(trace, id=str(number), source="math_candidates"))
+    return traces
+
+
+def read_thought_anchors(fields: Fields, reading: Reading) -> list[Trace]:
+    """Long reasoning with its outcome. The record's id names only the problem."""
+    trace = from_text(fields.text("problem"), fields.text("solution"), reading.options.split)
+    right, name = _outcome(fields, "is_correct", reading), trace.content_key.hex()[:6]
+    return [replace(trace, answer_correct=right, id=name, source="thought_anchors")]
+
+
+def _outcome(fields: Fields, name: str, reading: Reading) -> bool | None:
+    return fields.truth(name) if reading.labels and fields.filled(name) else None
 
 
 def read_prm800k(fields: Fields, reading: Reading) -> list[Trace]:

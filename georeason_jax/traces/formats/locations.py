@@ -22,6 +22,7 @@ from georeason_jax.traces.options import ReadOptions
 
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _SAVED = ("dataset_dict.json", "state.json")  # What `save_to_disk` writes.
+_RAGTRUTH = ("response.jsonl", "source_info.jsonl")
 _NOT_RECORDS = ("dataset_info.json", "dataset_infos.json")
 
 
@@ -53,7 +54,7 @@ def open_location(location: str, options: ReadOptions) -> list[RowSource]:
 def _local(location: str, options: ReadOptions) -> list[RowSource]:
     path = Path(location)
     if not path.is_dir():
-        return [RowSource(location, stem_and_suffix(location)[0], file_rows(path, options))]
+        return _file(location, options)
     if _is_saved(path):
         return [RowSource(location, path.resolve().name, _saved_rows(path, "all"))]
     # Hidden files, Excel's lock files and Spark's markers are not data.
@@ -65,6 +66,25 @@ def _local(location: str, options: ReadOptions) -> list[RowSource]:
         or (is_data_file(child.name) and child.name not in _NOT_RECORDS)
         for table in _local(str(child), options)
     ]
+
+
+def _file(location: str, options: ReadOptions) -> list[RowSource]:
+    """RAGTruth keeps its answers and their sources in two files, which are read as one."""
+    path = Path(location)
+    rows = file_rows(path, options)
+    if path.name in _RAGTRUTH and all(path.with_name(name).is_file() for name in _RAGTRUTH):
+        if path.name == _RAGTRUTH[1]:
+            return []
+        rows = _with_sources(rows, file_rows(path.with_name(_RAGTRUTH[1]), options))
+    return [RowSource(location, stem_and_suffix(location)[0], rows)]
+
+
+def _with_sources(answers: Iterator[Row], sources: Iterator[Row]) -> Iterator[Row]:
+    known = {str(row.get("source_id")): row for _, row in sources if isinstance(row, dict)}
+    for place, answer in answers:
+        if isinstance(answer, dict) and (source := known.get(str(answer.get("source_id")))):
+            answer |= {name: source.get(name) for name in ("task_type", "source_info")}
+        yield Row(place, answer)
 
 
 def _dataset(location: str, options: ReadOptions) -> RowSource:

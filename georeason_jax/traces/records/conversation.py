@@ -6,8 +6,7 @@ from itertools import zip_longest
 from typing import Any
 
 from georeason_jax.core.errors import InputError
-from georeason_jax.core.trace import SEPARATOR, Trace
-from georeason_jax.text.steps import from_text
+from georeason_jax.core.trace import Trace
 from georeason_jax.traces.options import ReadOptions
 from georeason_jax.traces.records.fields import (
     Fields,
@@ -23,7 +22,9 @@ from georeason_jax.traces.records.messages import (
     calls,
     exchange,
     is_message,
+    joined,
     read_turns,
+    steps_of,
     thought,
 )
 
@@ -46,17 +47,19 @@ def read_answers(fields: Fields, reading: Reading) -> tuple[list[Trace | None], 
     earlier = _earlier(fields)
     traces: list[Trace | None] = []
     for reasoning, steps, answer in zip_longest(thoughts, step_lists, answers):
-        history, prompt, text = exchange(_conversation(question, answer or []))
+        history, prompt, turns = exchange(_conversation(question, answer or []))
+        text = joined(turns)
         history = tuple(turn for turn in earlier if turn not in history[:1]) + history
         if steps is not None:
-            trace = Trace(prompt, steps, response=text or None, history=history)
-            trace.text_and_spans()  # Fails now, beside the record's name, if the two disagree.
-            traces.append(trace)
+            given = Trace(prompt, steps, response=text or None, history=history)
+            given.text_and_spans()  # Fails now, beside the record's name, if the two disagree.
+            traces.append(given)
             continue
         if reasoning.strip() not in text:
-            text = f"{thought(reasoning)[1]}{SEPARATOR}{text}"
-        mode = reading.options.split
-        traces.append(from_text(prompt, text, mode, history=history) if text.strip() else None)
+            turns = [thought(reasoning), *turns]
+        steps = steps_of(turns, reading.options.split)
+        trace = Trace(prompt, steps, response=joined(turns), history=history) if steps else None
+        traces.append(trace)
     if any(traces):
         return traces, listed
     if fields.first(*CHATS):

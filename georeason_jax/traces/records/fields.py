@@ -1,11 +1,13 @@
 """One record's fields, read the same way whether JSON typed them or a spreadsheet did not."""
 
+import json
 import math
 import re
 import reprlib
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
 
 from georeason_jax.core.errors import InputError
@@ -44,6 +46,7 @@ class Reading:
     marks: set[str] = field(default_factory=set)
 
 
+@lru_cache(maxsize=1024)
 def field_name(name: object) -> str:
     """The spelling by which fields are matched: "First Error " is `first_error`."""
     return re.sub(r"[\s-]+", "_", str(name).strip().casefold())
@@ -59,6 +62,11 @@ def checked_text(value: Any, what: str) -> str:
             "save the file as UTF-8, or set ReadOptions.encoding (Excel's CSV is often cp1252)"
         )
     return value
+
+
+def json_text(value: Any, what: str) -> str:
+    """A value as JSON, for a model to read."""
+    return checked_text(json.dumps(value, ensure_ascii=False, default=str, skipkeys=True), what)
 
 
 def is_blank(value: Any, words: bool = True) -> bool:
@@ -184,7 +192,7 @@ def checked_index(value: Any, what: str) -> int | None:
     """The value as a whole number, or None if it is blank."""
     if is_blank(value):
         return None
-    if (number := _whole_number(value)) is not None:
+    if (number := whole_number(value)) is not None:
         return number
     raise InputError(
         f"{what} is {reprlib.repr(value)}; give a step index counted from 0, or null for a "
@@ -202,11 +210,12 @@ def checked_truth(value: Any, what: str) -> bool:
 
 def spelling(value: Any) -> str:
     """One spelling for equal marks: "1" for 1.0 and 1E+00, and "true" for True."""
-    number = _whole_number(value)
+    number = whole_number(value)
     return str(value).strip().lower() if number is None else str(number)
 
 
-def _whole_number(value: Any) -> int | None:
+def whole_number(value: Any) -> int | None:
+    """The whole number that a value spells, or None."""
     text = str(value).strip().lower().replace("\u2212", "-")
     number = float(text.replace(",", ".")) if _NUMBER.fullmatch(text) else math.nan
     return int(number) if number.is_integer() else None

@@ -3,7 +3,6 @@
 Reasoning, tool calls and their results become tagged text, the way open models write them.
 """
 
-import json
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,9 +10,10 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 from georeason_jax.core.errors import InputError
-from georeason_jax.core.trace import SEPARATOR, TOOL_RESULT
+from georeason_jax.core.trace import SEPARATOR, TOOL_RESULT, SplitMode, check_size
+from georeason_jax.text.steps import split_steps
 from georeason_jax.traces.formats.cells import parse_cell
-from georeason_jax.traces.records.fields import Fields, checked_text
+from georeason_jax.traces.records.fields import Fields, json_text
 
 Turn = tuple[str, str]  # The role (system, user, assistant or tool), and the text.
 
@@ -35,7 +35,7 @@ class Exchange(NamedTuple):
 
     history: tuple[Turn, ...]
     prompt: str
-    response: str
+    answer: Sequence[Turn]
 
 
 def is_message(value: Any) -> bool:
@@ -59,8 +59,8 @@ def exchange(turns: Sequence[Turn]) -> Exchange:
     history: list[Turn] = []
     for is_answer, run in groupby(turns[:last], lambda turn: turn[0] in ("assistant", "tool")):
         together = list(run)
-        history += [("assistant", _joined(together))] if is_answer else together
-    return Exchange(tuple(history), turns[last][1], _joined(turns[last + 1 :]))
+        history += [("assistant", joined(together))] if is_answer else together
+    return Exchange(tuple(history), turns[last][1], turns[last + 1 :])
 
 
 def thought(text: str) -> Turn:
@@ -75,7 +75,16 @@ def calls(message: Fields) -> list[Turn]:
     return [_call(Fields(call)) for call in found]
 
 
-def _joined(turns: Sequence[Turn]) -> str:
+def steps_of(turns: Sequence[Turn], mode: SplitMode) -> list[str]:
+    """An answer's steps. Only its role makes a turn a tool's result, which has none."""
+    check_size(sum(len(text) for _, text in turns))
+    runs = groupby(turns, lambda turn: turn[0] == "assistant")
+    written = (joined(list(run)) for is_written, run in runs if is_written)
+    return [text[start:end] for text in written for start, end in split_steps(text, mode)]
+
+
+def joined(turns: Sequence[Turn]) -> str:
+    """An answer's text, with tools' results inside tags."""
     return SEPARATOR.join(
         text if role == "assistant" else _tagged("tool_response", text)
         for role, text in turns
@@ -121,7 +130,8 @@ def _content(owner: Fields, name: str | None, role: str, notes: Counter[str]) ->
     if isinstance(owner[name], str):
         text = owner.text(name)
         if role == "user" and _ONLY_RESULTS.fullmatch(text):  # As Qwen's template writes them.
-            return [("assistant", text)]
+            results = (found.partition(">")[2] for found in re.findall(TOOL_RESULT, text))
+            return [("tool", result.rpartition("<")[0].strip()) for result in results]
         return [(role, text)]
     parts = [owner[name]] if isinstance(owner[name], Mapping) else owner.items(name)
     parts = [{"text": part} if isinstance(part, str) else part for part in parts]
@@ -161,16 +171,13 @@ def _call(call: Fields) -> Turn:
     arguments = call[given] if given else {}
     if isinstance(arguments, str) and (parsed := parse_cell(arguments)) is not None:
         arguments = parsed
-    return "assistant", _tagged("tool_call", _json({"name": call[name], "arguments": arguments}))
+    return "assistant", _tagged(
+        "tool_call", json_text({"name": call[name], "arguments": arguments}, "a tool's call")
+    )
 
 
 def _result(owner: Fields, name: str | None, notes: Counter[str]) -> str:
     value = owner[name] if name else ""
     if isinstance(value, str) or (isinstance(value, list) and all(map(is_message, value))):
         return SEPARATOR.join(text for _, text in _content(owner, name, "tool", notes))
-    return _json(value)
-
-
-def _json(value: Any) -> str:
-    text = json.dumps(value, ensure_ascii=False, default=str, skipkeys=True)
-    return checked_text(text, "a tool's call or result")
+    return json_text(value, "a tool's result")

@@ -8,7 +8,7 @@ from georeason_jax.core.trace import Label, Trace
 from georeason_jax.traces.options import ReadOptions
 from georeason_jax.traces.records.conversation import CHATS, RESPONSES, read_answers, reasoning_name
 from georeason_jax.traces.records.fields import Fields, Reading, field_name
-from georeason_jax.traces.records.labels import read_labels
+from georeason_jax.traces.records.labels import WORDS, read_labels
 
 
 def to_record(trace: Trace) -> dict[str, Any]:
@@ -27,7 +27,11 @@ def to_record(trace: Trace) -> dict[str, Any]:
         "wrong_spans": None if trace.wrong_spans is None else list(map(list, trace.wrong_spans)),
     }
     record |= {name: value for name, value in optional.items() if value is not None}
-    if trace.label == Label.SOMEWHERE:
+    if trace.wrong_steps is not None or trace.wrong_spans is not None:
+        # A null or absent first error would be read as the first that is marked.
+        words: dict[int, str] = {label: word for word, label in WORDS.items()}
+        record["first_error"] = words.get(trace.label, trace.label)
+    elif trace.label == Label.SOMEWHERE:
         record["correct"] = False
     elif trace.label != Label.UNKNOWN:
         record["first_error"] = None if trace.first_error is None else trace.label
@@ -49,25 +53,24 @@ def read_own(fields: Fields, reading: Reading) -> list[Trace]:
     traces, listed = read_answers(fields, reading)
     if None in traces:
         reading.notes["left out (the answer is empty)"] += traces.count(None)
-    labels = read_labels(fields, reading, [len(t.steps) if t else 0 for t in traces], listed)
-    is_located = any(label is not None and label >= 0 for label in labels)
+    source, problem = fields.name("source") or reading.source, _problem(fields, reading.options)
+    names = [str(number) for number in range(1, len(traces) + 1)] if len(traces) > 1 else [""]
+    named = [
+        trace and replace(trace, id=name, source=source, problem=problem)
+        for name, trace in zip(names, traces, strict=True)
+    ]
+    labelled = read_labels(fields, reading, named, listed)
+    is_located = any(trace.label >= 0 for trace in labelled)
     if is_located and not reading.options.reasoning_column and reasoning_name(fields, reading):
         raise InputError(
             "the label may or may not count the steps of the reasoning; give 'steps', or set "
             "ReadOptions.reasoning_column to the reasoning's field if it does and to '' if not"
         )
-    source, problem = fields.name("source") or reading.source, _problem(fields, reading.options)
-    names = [str(number) for number in range(1, len(traces) + 1)] if len(traces) > 1 else [""]
-    return [
-        replace(trace, first_error=label, id=name, source=source, problem=problem)
-        for name, trace, label in zip(names, traces, labels, strict=True)
-        if trace
-    ]
+    return labelled
 
 
 def _problem(fields: Fields, options: ReadOptions) -> str | None:
     # A column that serves as the prompt or the answer is not also the key of the problem.
-    taken = (options.prompt_column, options.steps_column, options.response_column)
-    if not fields.filled("problem") or "problem" in map(field_name, taken):
+    if not fields.filled("problem") or "problem" in map(field_name, options.text_columns):
         return None
     return fields.text("problem") if isinstance(fields["problem"], str) else fields.name("problem")

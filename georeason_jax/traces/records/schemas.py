@@ -11,10 +11,12 @@ from typing import Any
 from georeason_jax.core.errors import InputError
 from georeason_jax.core.trace import Trace
 from georeason_jax.traces.benchmarks import factual_sets as factual
+from georeason_jax.traces.benchmarks import grounded_sets as grounded
 from georeason_jax.traces.benchmarks import maths_sets as maths
 from georeason_jax.traces.benchmarks import reasoning_sets as reasoning
 from georeason_jax.traces.options import DEFAULT_OPTIONS, ReadOptions
 from georeason_jax.traces.records.fields import Fields, Reading
+from georeason_jax.traces.records.grounds import read_grounds
 from georeason_jax.traces.records.own import is_own, read_own
 
 Reader = Callable[[Fields, Reading], list[Trace]]
@@ -28,6 +30,11 @@ _BENCHMARKS: list[tuple[tuple[str, ...], Reader]] = [
     (("prompt", "completions", "labels"), maths.read_stepwise),
     (("input", "label", "task"), maths.read_math_shepherd),
     (("question", *maths.GSM8K_MODELS), maths.read_gsm8k_candidates),
+    (("problem", "answers", "in_processbench"), maths.read_math_candidates),
+    (("problem", "solution", "chunks"), maths.read_thought_anchors),
+    (("source_id", "response", "labels"), grounded.read_ragtruth),
+    (("source_id", "response", "source_info"), grounded.read_ragtruth),
+    (("question", "passages", "prediction 1"), grounded.read_qa_feedback),
     (("question", "subject", "model_solution_steps"), reasoning.read_mr_ben),
     (("input", "steps", "mistake_index"), reasoning.read_bigbench_mistake),
     (("user_query", "chatgpt_response"), factual.read_halueval_general),
@@ -47,6 +54,8 @@ def find_reader(fields: Fields, options: ReadOptions) -> Reader | None:
     """The reader for these fields. Naming a column rules out the benchmarks' schemas."""
     if not options.names_columns and factual.is_truthfulqa_judged(fields):
         return factual.read_truthfulqa_judged
+    if not options.names_columns and fields.has("messages", "step_labels", "query_index"):
+        return grounded.read_agentprocessbench
     if is_own(fields, options):
         return read_own
     if options.names_columns:
@@ -84,7 +93,8 @@ def read_record(fields: Fields, reading: Reading, name: str) -> list[Trace]:
         reading.notes["with an empty prompt"] += 1
     if any(_BROKEN_TEX.search(t.response or "".join(t.steps)) for t in traces):
         reading.notes["with TeX that became control characters (double its backslashes)"] += 1
-    return [replace(trace, id="-".join(filter(None, (name, trace.id)))) for trace in traces]
+    grounds = read_grounds(fields, reading)
+    return [replace(t, id="-".join(filter(None, (name, t.id))), **grounds) for t in traces]
 
 
 def trace_from_record(
@@ -104,5 +114,5 @@ def trace_from_record(
     trace = traces[0]
     if trace.id:
         return trace
-    text = json.dumps([*trace.history, trace.prompt, *trace.steps])
+    text = json.dumps([*trace.history, *trace.context, trace.prompt, *trace.steps])
     return replace(trace, id=hashlib.blake2b(text.encode(), digest_size=6).hexdigest())
