@@ -1,5 +1,6 @@
 """`georeason select`: the best of several answers to each problem, beside simpler choices."""
 
+import hashlib
 import json
 import logging
 from collections import defaultdict
@@ -8,17 +9,17 @@ from dataclasses import replace
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
-from math_verify import parse, verify
 
-from georeason_jax.commands.score import chunks, results
+from georeason_jax.commands.score import chunks, result_line, results
 from georeason_jax.core.errors import InputError
 from georeason_jax.core.files import plain
 from georeason_jax.core.result import Result
 from georeason_jax.core.trace import Label, Trace
 from georeason_jax.report.tables import Estimate, Table
+from georeason_jax.report.terminal import print_table
 from georeason_jax.scoring import Detector
-from georeason_jax.text.finals import marked_by_gold
-from georeason_jax.traces import ReadOptions, iter_entries
+from georeason_jax.text.finals import marked_by_gold, vote_groups
+from georeason_jax.traces import BadRecord, ReadOptions, iter_entries
 
 logger = logging.getLogger(__name__)
 
@@ -29,54 +30,57 @@ class Candidate(NamedTuple):
     id: str
     text: str
     score: float
-    final: list[Any]  # Its final answer as math-verify reads it; empty if it has none.
     right: bool | None
     kept: dict[str, Any]
 
     @classmethod
     def of(cls, trace: Trace, score: float, kept: dict[str, Any]) -> "Candidate":
-        text, known = trace.text_and_spans()[0], trace.label != Label.UNKNOWN
-        right = trace.label == Label.CLEAN if known else None
-        return cls(trace.id, text, score, parse(text), right, kept)
+        right = trace.answer_correct
+        if right is None and trace.label != Label.UNKNOWN:
+            right = trace.label == Label.CLEAN
+        return cls(trace.id, trace.text, score, right, kept)
 
 
-def _votes(candidates: Sequence[Candidate], weights: np.ndarray) -> np.ndarray:
-    """For each candidate, the total weight of those with its final answer."""
-    leaders: list[int] = []
-    for index, each in enumerate(candidates):
-        same = (i for i in dict.fromkeys(leaders) if verify(candidates[i].final, each.final))
-        leaders.append(next(same, index))
-    return np.bincount(leaders, weights)[leaders]
+def question_key(trace: Trace) -> bytes:
+    """A digest of exactly what was asked, but for runs of white space."""
+    asked = [*map(": ".join, trace.history), *trace.context, trace.prompt]
+    asked = asked if trace.problem is None else [trace.problem]
+    return hashlib.blake2b(ascii([text.split() for text in asked]).encode()).digest()
+
+
+def _votes(groups: Sequence[int | None], weights: np.ndarray) -> np.ndarray:
+    """For each candidate, the total weight of those with its final answer; 0 if it has none."""
+    bins = np.array([0 if group is None else group + 1 for group in groups])
+    return np.bincount(bins, weights * (bins > 0))[bins]
 
 
 def preferences(candidates: Sequence[Candidate]) -> dict[str, np.ndarray]:
     """By each rule, how much it wants each candidate."""
     scores = np.array([each.score for each in candidates])
     lengths = np.array([len(each.text) for each in candidates])
-    has_final = np.array([bool(each.final) for each in candidates], float)
-    votes = _votes(candidates, scores)
+    groups = vote_groups(each.text for each in candidates)
+    votes = _votes(groups, scores)
     return {
         "score": scores,
         "vote": np.where(votes == votes.max(), 1 + scores, 0),  # Its best-scored answer.
         "random": np.zeros(len(candidates)),
-        "majority": _votes(candidates, has_final),
+        "majority": _votes(groups, np.ones(len(candidates))),
         "longest": lengths,
         "shortest": -lengths,
         "oracle": np.array([bool(each.right) for each in candidates], float),
     }
 
 
-def _candidates(
+def _scored(
     detector: Detector, location: str, options: ReadOptions, gold: str | None
-) -> Iterator[tuple[str, Candidate]]:
+) -> Iterator[tuple[Trace | BadRecord, Result | BadRecord, dict[str, Any]]]:
     wanted = ",".join(filter(None, [options.keep_columns, gold])) or None
     for chunk in chunks(iter_entries(location, replace(options, keep_columns=wanted))):
-        for result, (trace, kept) in zip(results(detector, chunk), chunk, strict=True):
-            if isinstance(trace, Trace):
-                if gold is not None:
-                    trace = marked_by_gold(replace(trace, first_error=Label.UNKNOWN), kept[gold])
-                score = result.p_answer_correct if isinstance(result, Result) else 0.0
-                yield trace.problem_key, Candidate.of(trace, score, kept)
+        for result, (record, kept) in zip(results(detector, chunk), chunk, strict=True):
+            if isinstance(record, Trace) and gold is not None:
+                unmarked = replace(record, first_error=Label.UNKNOWN, answer_correct=None)
+                record = marked_by_gold(unmarked, kept[gold])
+            yield record, result, kept
 
 
 def accuracies(problems: Iterable[Sequence[Candidate]]) -> Table | None:
@@ -102,20 +106,53 @@ def accuracies(problems: Iterable[Sequence[Candidate]]) -> Table | None:
     return Table("Problems for which the pick is right, %", header, rows)
 
 
+def _pick(candidates: Sequence[Candidate], by: Rule) -> str:
+    scores = [each.score for each in candidates]
+    best = candidates[np.argmax(scores if by == "score" else preferences(candidates)[by])]
+    line = {"id": best.id, "response": best.text, "p_answer_correct": best.score}
+    line |= {"candidates": len(candidates)} | ({"fields": plain(best.kept)} if best.kept else {})
+    return json.dumps(line, default=str)
+
+
+def _check_marks(marks: Sequence[bool | None], gold: str) -> None:
+    if unmarked := marks.count(None):
+        logger.warning(
+            "%d answers have no final answer in %r, so the table leaves out their problems.",
+            unmarked,
+            gold,
+        )
+    if False in marks and True not in marks:
+        logger.warning("No answer matches %r. Check that it holds the final answers.", gold)
+
+
 def select(
     detector: Detector, location: str, options: ReadOptions, by: Rule, gold: str | None
-) -> Table | None:
-    """Prints a line for each problem. Returns each rule's accuracy, where outcomes are known."""
-    problems = defaultdict(list)
-    for problem, candidate in _candidates(detector, location, options, gold):
-        problems[problem].append(candidate)
-    if not problems:
+) -> int:
+    """Prints a line for each problem, and each rule's accuracy where outcomes are known.
+
+    Returns:
+        How many answers could not be read or scored.
+    """
+    problems: dict[object, list[Candidate]] = defaultdict(list)
+    unread: dict[object, str] = {}
+    failed = 0
+    for record, result, kept in _scored(detector, location, options, gold):
+        failed += isinstance(result, BadRecord)
+        if isinstance(record, BadRecord):
+            unread[record.id] = result_line(record, kept)
+            problems[record.id] = []
+        else:
+            score = result.p_answer_correct if isinstance(result, Result) else 0.0
+            problems[question_key(record)].append(Candidate.of(record, score, kept))
+    marks = [each.right for candidates in problems.values() for each in candidates]
+    if not marks:
         raise InputError(f"{location} has no answer that can be read")
-    for candidates in problems.values():
-        best = candidates[preferences(candidates)[by].argmax()]
-        line = {"id": best.id, "response": best.text, "p_answer_correct": best.score}
-        line |= {"candidates": len(candidates)} | (
-            {"fields": plain(best.kept)} if best.kept else {}
-        )
-        print(json.dumps(line, default=str))
-    return accuracies(problems.values())
+    for key, candidates in problems.items():
+        print(_pick(candidates, by) if candidates else unread[key])
+    if gold is not None:
+        _check_marks(marks, gold)
+    # A problem with nothing to pick from is a miss for every rule.
+    nothing = [Candidate("", "", 0.0, False if set(marks) != {None} else None, {})]
+    if table := accuracies(candidates or nothing for candidates in problems.values()):
+        print_table(table, stderr=True)
+    return failed

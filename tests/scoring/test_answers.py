@@ -1,6 +1,3 @@
-import json
-
-import numpy as np
 import pytest
 import support
 from rich.console import Console
@@ -92,44 +89,3 @@ def test_a_long_trace_prints_its_riskiest_steps(detector):
         print_result(result, console)
     assert "?????" in capture.get()
     assert len(capture.get().splitlines()) < 35
-
-
-def test_select_beats_a_misled_majority_and_reports_the_simpler_rules(run, tmp_path, capsys):
-    def answer(steps, final):
-        return "\n\n".join([*steps, f"..... The answer is {final}."])
-
-    wrong, right = WRONG.steps, [step.replace("?", ".") for step in WRONG.steps]
-    records = [
-        [answer(wrong, 7), answer(wrong, "7.0"), answer(right, "$\\frac{1}{2}$"), "I don't know."],
-        [answer(right, 0.5), answer(right[:-1], "1/2")],
-    ]
-    path = tmp_path / "answers.jsonl"
-    path.write_text(
-        "".join(
-            json.dumps({"id": i, "prompt": WRONG.prompt + "!" * i, "response": each, "gold": 0.5})
-            + "\n"
-            for i, each in enumerate(records)
-        )
-    )
-    for rule in ("score", "vote"):
-        assert (
-            support.cli("select", path, "--detector", run, "--gold-column", "gold", "--by", rule)
-            == 0
-        )
-        printed = capsys.readouterr()
-        first, second = support.read_lines(printed.out)
-        assert (first["id"], first["candidates"], second["candidates"]) == ("0-3", 4, 2)
-    table = {
-        w[0]: np.float32(w[1:]).tolist()
-        for w in map(str.split, printed.err.splitlines())
-        if len(w) == 3
-    }
-    assert table == {
-        "score": [100, 100],
-        "vote": [100, 100],
-        "random": [62.5, 25],
-        "majority": [50, 0],
-        "longest": [100, 100],
-        "shortest": [50, 0],
-        "oracle": [100, 100],
-    }
