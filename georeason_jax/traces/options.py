@@ -32,6 +32,8 @@ class ReadOptions:
             `reference`. An empty name reads none.
         spans_column: The field that lists the answer's wrong characters as [start, stop] pairs,
             if not `wrong_spans`.
+        records_path: Where a JSON object lists the records, such as `results.results`. By
+            default, every list of records in it is read.
     """
 
     prompt_column: str | None = None
@@ -47,6 +49,7 @@ class ReadOptions:
     context_column: str | None = None
     reference_column: str | None = None
     spans_column: str | None = None
+    records_path: str | None = None
 
     @property
     def names_columns(self) -> bool:

@@ -15,7 +15,7 @@ from georeason_jax.traces.benchmarks.generated import GENERATED, generated_trace
 from georeason_jax.traces.formats.locations import open_location
 from georeason_jax.traces.formats.rows import Row
 from georeason_jax.traces.options import DEFAULT_OPTIONS, ReadOptions
-from georeason_jax.traces.records.fields import Fields, Reading
+from georeason_jax.traces.records.fields import TOO_DEEP, Fields, Reading, UnreadablePrompt
 from georeason_jax.traces.records.labels import doubts
 from georeason_jax.traces.records.schemas import given_id, read_record
 
@@ -25,10 +25,17 @@ _RENAMED = "renamed (the id was taken, so it now ends in #2, #3 and so on)"
 
 @dataclass(frozen=True)
 class BadRecord:
-    """A record that gave no trace. The message names the file, the record and the remedy."""
+    """A record that gave no trace.
+
+    Attributes:
+        id: Its name.
+        message: Names the file, the record and the remedy.
+        unreadable_prompt: Whether the error was an `UnreadablePrompt`, and so not the answer's.
+    """
 
     id: str
     message: str
+    unreadable_prompt: bool = False
 
 
 class Entry(NamedTuple):
@@ -99,17 +106,22 @@ def iter_traces(
     """`read_traces`, a trace at a time. The field `gold` marks those that have no label."""
     uses = Counter[int]()
     for location in [locations] if isinstance(locations, str | Path) else locations:
-        count = renamed = 0
+        count = renamed = marked = matched = 0
         for item, kept in iter_entries(location, replace(options, keep_columns=gold)):
             if isinstance(item, BadRecord):
                 raise InputError(item.message)
-            item = marked_by_gold(item, kept.get(gold)) if gold else item
+            if gold and (judged := marked_by_gold(item, kept.get(gold))) != item:
+                item, marked = judged, marked + 1
+                matched += bool(item.answer_correct)
             unique = _unique(item.id, uses)
             renamed += unique != item.id
             count += 1
             yield item if unique == item.id else replace(item, id=unique)
         if not count:
             raise InputError(f"{location}: every record was left out; give other data")
+        if marked and not matched:
+            doubt = "%s: none of %s answers matches the field %r; check that it is the gold answer"
+            _log.warning(doubt, location, f"{marked:,}", gold)
         if renamed:
             _log.warning("%s: %s %s", location, f"{renamed:,}", _RENAMED)
 
@@ -134,7 +146,10 @@ def _read_row(row: Row, reading: Reading, fallback: str) -> list[Entry]:
         return [Entry(trace, kept) for trace in read_record(fields, reading, name or fallback)]
     except (InputError, RecursionError) as error:
         place = f"{row.place} (id {name[:60]!r})" if name else row.place
-        return [Entry(BadRecord(name or fallback, f"{reading.location}, {place}: {error}"), kept)]
+        cause = TOO_DEEP if isinstance(error, RecursionError) else error
+        message = f"{reading.location}, {place}: {cause}"
+        bad = BadRecord(name or fallback, message, isinstance(error, UnreadablePrompt))
+        return [Entry(bad, kept)]
 
 
 def _kept(fields: Fields, reading: Reading) -> dict[str, Any]:

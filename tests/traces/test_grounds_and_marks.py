@@ -5,7 +5,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from georeason_jax import InputError, Label, Trace
-from georeason_jax.traces import ReadOptions, read_traces, summarise, to_record, trace_from_record
+from georeason_jax.traces import (
+    ReadOptions,
+    iter_traces,
+    read_traces,
+    summarise,
+    to_record,
+    trace_from_record,
+)
 
 PLAIN = {"prompt": "Q", "response": "One.\n\nTwo.\n\nThree."}
 TEXTS = st.sampled_from(["a", " é ", "None", "nan", "[]", "[1]", '["a"]', '{"role": "user"}', "7"])
@@ -130,3 +137,10 @@ def test_other_fields_pass_in_silence(save, caplog):
     extra = {"edit": "bullets", "original": "a", "prm": [0.5], "drawn_from": "b"}
     summary = summarise(read_traces([save([PLAIN | extra | {"context": "C", "reference": 3}])]))
     assert (summary["with_context"], summary["with_reference"], caplog.text) == (1, 1, "")
+
+
+@pytest.mark.parametrize(("gold", "warns"), [("7", True), ("36", False)])
+def test_a_gold_that_no_answer_matches_is_doubted(save, caplog, gold, warns):
+    path = save([{"prompt": "Q", "response": f"It is {n}.", "gold": gold} for n in (35, 36)])
+    list(iter_traces([path], gold="gold"))
+    assert ("none of 2 answers matches the field 'gold'" in caplog.text) == warns

@@ -7,7 +7,8 @@ from georeason_jax.core.trace import SplitMode, Trace
 from georeason_jax.text.steps import from_text, split_steps
 from georeason_jax.traces.records.fields import Fields, Reading, json_text
 from georeason_jax.traces.records.labels import first_marked, with_spans
-from georeason_jax.traces.records.messages import exchange, joined, read_turns
+from georeason_jax.traces.records.messages import read_turns
+from georeason_jax.traces.records.turns import exchange, joined
 
 SUMMARISE = "Summarize the text."
 _OVERVIEW = "Write an objective overview of this business, from the data alone."

@@ -32,6 +32,12 @@ class Cells(dict[str, Any]):
     """A table's row. Its values are all text, whatever they stand for."""
 
 
+class Formula(str):
+    """A workbook's cell whose formula has no saved value. Reading it is an error."""
+
+    __slots__ = ()
+
+
 def parse_cell(cell: str) -> Any:
     """The list or object that a cell spells, or None."""
     cell = cell.strip()

@@ -21,13 +21,18 @@ _SPACE = re.compile(r"\s*")
 def json_rows(first: tuple[int, str], stream: TextIO, options: ReadOptions) -> Iterator[Row]:
     """The records of a stream whose `first` line has been read."""
     for row in _values(first, stream):
-        if isinstance(row.value, dict) and (records := _records_within(row.value, options)):
-            yield from (Row(f"{row.place}, item {n}", each) for n, each in enumerate(records, 1))
-        else:
+        records = None
+        if isinstance(row.value, dict) and options.records_path:
+            records = Fields(row.value).items(options.records_path)
+        elif isinstance(row.value, dict):
+            records = _records_within(row.value, options) or None
+        if records is None:
             yield row
+        else:
+            yield from (Row(f"{row.place}, item {n}", each) for n, each in enumerate(records, 1))
 
 
-def _records_within(value: dict[str, Any], options: ReadOptions) -> list[Any]:
+def _records_within(value: dict[str, Any], options: ReadOptions, depth: int = 3) -> list[Any]:
     """The records of an object that is a whole table, or none if it is itself a record."""
 
     def is_record(item: Any) -> bool:
@@ -53,7 +58,8 @@ def _records_within(value: dict[str, Any], options: ReadOptions) -> list[Any]:
     if all(map(is_record, members)):
         return members
     lists = (m for m in members if isinstance(m, list) and any(map(is_record, m)))
-    return list(chain.from_iterable(lists))
+    deeper = (_records_within(m, options, depth - 1) for m in columns.values() if depth > 1)
+    return list(chain.from_iterable(lists)) or list(chain.from_iterable(deeper))
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from georeason_jax.core.errors import InputError
-from georeason_jax.traces.formats.cells import Cells
+from georeason_jax.traces.formats.cells import Cells, Formula
 from georeason_jax.traces.formats.rows import MAX_LINE, TOO_LONG, Row, bounded_lines
 from georeason_jax.traces.options import ReadOptions
 from georeason_jax.traces.records.fields import Fields, field_name
@@ -48,15 +48,22 @@ def workbook_rows(path: Path, options: ReadOptions) -> Iterator[Row]:
     import openpyxl
     from openpyxl.utils.escape import unescape
 
-    def text(value: Any) -> str:
-        return "" if value is None else unescape(str(value))
+    def text(saved: Any, typed: Any) -> str:
+        if saved.value is not None:
+            return unescape(str(saved.value))
+        is_unsaved = typed.data_type == "f" and saved.data_type != "str"  # Else it gave "".
+        return Formula(f"cell {typed.coordinate}") if is_unsaved else ""
 
     tops: list[list[str]] = []
-    with closing(openpyxl.load_workbook(path, read_only=True, data_only=True)) as book:
+    with (
+        closing(openpyxl.load_workbook(path, read_only=True, data_only=True)) as book,
+        closing(openpyxl.load_workbook(path, read_only=True)) as formulas,
+    ):
         unread = []
-        for sheet in book.worksheets:
+        for sheet, twin in zip(book.worksheets, formulas.worksheets, strict=True):
             sheet.reset_dimensions()  # Some programs record a wrong size, which would hide rows.
-            rows = (list(map(text, row)) for row in sheet.iter_rows(values_only=True))
+            twin.reset_dimensions()
+            rows = (list(map(text, *pair)) for pair in zip(sheet.rows, twin.rows, strict=True))
             top = list(islice(rows, _LINES_ABOVE_HEADER + 1))
             found, header = _find_header(top, options)
             if not header:

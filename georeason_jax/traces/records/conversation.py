@@ -1,32 +1,31 @@
 """A record's question and answers, given as text, steps, messages or lists of these."""
 
-from collections import Counter
 from collections.abc import Mapping
 from itertools import zip_longest
 from typing import Any
 
 from georeason_jax.core.errors import InputError
-from georeason_jax.core.trace import Trace
+from georeason_jax.core.trace import SEPARATOR, Trace
+from georeason_jax.traces.formats.cells import parse_cell
 from georeason_jax.traces.options import ReadOptions
 from georeason_jax.traces.records.fields import (
     Fields,
     Reading,
     as_list,
+    blaming_the_prompt,
     checked_text,
     field_name,
     is_blank,
 )
 from georeason_jax.traces.records.messages import (
     REASONING,
-    Turn,
     calls,
-    exchange,
+    holds_chat,
     is_message,
-    joined,
     read_turns,
-    steps_of,
-    thought,
 )
+from georeason_jax.traces.records.surroundings import earlier_turns, note_unread
+from georeason_jax.traces.records.turns import Exchange, Turn, exchange, joined, steps_of, thought
 
 CHATS = ("messages", "conversations", "conversation")
 RESPONSES = ("response", "completion", "responses")
@@ -35,19 +34,19 @@ RESPONSES = ("response", "completion", "responses")
 def read_answers(fields: Fields, reading: Reading) -> tuple[list[Trace | None], bool]:
     """Each answer's trace, or None if it is empty, and whether the answers came as a list."""
     steps_name, response_name = names = _answer_names(fields, reading.options)
+    asked = _question_name(fields, reading.options, any(fields.filled(n) for n in names if n))
+    with blaming_the_prompt():
+        question, is_chat = _question(fields, asked, reading)
+        earlier = earlier_turns(fields, reading.options, is_chat)
     step_lists, steps_listed = _step_lists(fields, steps_name)
     answers, listed = _answers(fields, response_name, reading)
     if step_lists and answers and len(step_lists) != len(answers):
         raise InputError(f"{len(answers)} answers have {len(step_lists)} lists of steps")
-    if step_lists and (unread := reading.options.reasoning_column or fields.first(*REASONING)):
-        reading.notes[f"with {unread!r} left unread (the steps are given)"] += 1
-    question = _question(fields, reading, is_answered=bool(step_lists or answers))
     count, listed = max(len(step_lists), len(answers), 1), listed or steps_listed
     thoughts = _thoughts(fields, reading, count, listed)
-    earlier = _earlier(fields)
     traces: list[Trace | None] = []
     for reasoning, steps, answer in zip_longest(thoughts, step_lists, answers):
-        history, prompt, turns = exchange(_conversation(question, answer or []))
+        history, prompt, turns = _conversation(question, answer or [], asked == "prompt")
         text = joined(turns)
         history = tuple(turn for turn in earlier if turn not in history[:1]) + history
         if steps is not None:
@@ -61,6 +60,7 @@ def read_answers(fields: Fields, reading: Reading) -> tuple[list[Trace | None], 
         trace = Trace(prompt, steps, response=joined(turns), history=history) if steps else None
         traces.append(trace)
     if any(traces):
+        note_unread(fields, reading, list(filter(None, traces)))
         return traces, listed
     if fields.first(*CHATS):
         raise InputError("the messages must hold a question and end with the assistant's answer")
@@ -74,41 +74,64 @@ def _answer_names(fields: Fields, options: ReadOptions) -> tuple[str | None, str
     return "steps", (not fields.filled("steps") and fields.first(*RESPONSES)) or "response"
 
 
-def _question(fields: Fields, reading: Reading, is_answered: bool) -> list[Turn]:
-    """The turns before the answer. In a chat with no answer beside it, all of them."""
+def _question_name(fields: Fields, options: ReadOptions, is_answered: bool) -> str:
     order = ("prompt", *CHATS) if is_answered else (*CHATS, "prompt")
-    name = reading.options.prompt_column or fields.first(*order) or "prompt"
-    value = (name in CHATS and as_list(fields[name])) or fields.structured(name)
+    return options.prompt_column or fields.first(*order) or "prompt"
+
+
+def _question(fields: Fields, name: str, reading: Reading) -> tuple[list[Turn], bool]:
+    """The turns before the answer, or all of a chat's, and whether they came as messages."""
+    value = (name in CHATS and as_list(fields[name])) or _structured(fields, name, reading)
     value = [value] if is_message(value) else value
     if isinstance(value, list) and value and all(isinstance(item, Mapping) for item in value):
-        return read_turns(value, reading.notes, "user")
-    if isinstance(value, list) and len(value) == 1:
+        if turns := read_turns(value, reading.notes, "user"):
+            return turns, True
+    elif isinstance(value, list) and len(value) == 1:
         value = value[0]
-    return [("user", checked_text(value, repr(name)))]
+    return [("user", checked_text(value, repr(name)))], False
 
 
-def _earlier(fields: Fields) -> list[Turn]:
-    """The system prompt and history that a record keeps in fields of their own."""
-    # Outside a chat, `system` often names the model.
-    name = fields.first("system_prompt", *["system"] * bool(fields.first(*CHATS)))
-    system = read_turns([{"content": fields[name]}], Counter(), "system") if name else []
-    items = as_list(fields["history"]) if fields.filled("history") else []
-    if items is None or not all(map(is_message, items)):
-        raise InputError(
-            "'history' is not a list of messages with 'role' and 'content'; convert or rename it"
-        )
-    if all(set(item) == {"role", "content"} and isinstance(item["content"], str) for item in items):
-        return system + [(item["role"], item["content"]) for item in items]  # As `to_record` wrote.
-    return system + list(exchange([*read_turns(items, Counter()), ("user", "")]).history)
+def _structured(fields: Fields, name: str, reading: Reading) -> Any:
+    """A field that may be text, a message or a list of either, also in a cell or held as JSON."""
+    value = fields[name]
+    is_text = isinstance(value, str)
+    # A live completion is never decoded, or it could write itself a tool's message.
+    is_logged = (reading.location or reading.options.names_columns) and not fields.filled("steps")
+    items = as_list(value)
+    if not (is_logged or fields.is_row):
+        return value if is_text or items is None else items
+    found = parse_cell(value) if is_text else value if items is None else items
+    if isinstance(found, list) and all(isinstance(item, str) for item in found):
+        decoded = list(map(parse_cell, found))
+        found, is_text = (decoded, True) if holds_chat(decoded) else (found, is_text)
+    if not is_text or (fields.is_row and (holds_chat(found) or _holds_answers(found))):
+        return found
+    if not holds_chat(found):
+        return value
+    reading.notes[f"with JSON in {name!r} read as messages"] += 1
+    return found
 
 
-def _conversation(question: list[Turn], answer: list[Turn]) -> list[Turn]:
+def _holds_answers(value: Any) -> bool:
+    items = value if isinstance(value, list) else []
+    return bool(items) and all(
+        isinstance(item, str) or holds_chat(item) or _holds_answers(item) for item in items
+    )
+
+
+def _conversation(question: list[Turn], answer: list[Turn], is_prompt: bool) -> Exchange:
     """Either field may hold the whole conversation, which is then not read twice."""
     if answer and answer[0][0] in ("system", "user"):
-        return answer
-    if len(answer) == 1 and question[-1][0] == "assistant" and answer[0][1] in question[-1][1]:
-        return question
-    return question + answer
+        return exchange(answer)
+    if not (answer and question[-1][0] == answer[0][0] == "assistant"):
+        return exchange(question + answer)
+    if not is_prompt and len(answer) == 1 and answer[0][1] in question[-1][1]:
+        return exchange(question)
+    # The answer goes on from a prefill, which its model did not write.
+    history, prompt, prefill = exchange(question)
+    if steps_of(prefill, "paragraph"):
+        prompt += SEPARATOR + joined(prefill).strip()
+    return Exchange(history, prompt, answer)
 
 
 def _step_lists(fields: Fields, name: str | None) -> tuple[list[list[str]], bool]:
@@ -126,11 +149,11 @@ def _answers(fields: Fields, name: str | None, reading: Reading) -> tuple[list[l
     if not (name and name in fields):
         return [], False
     # A path to a message's content would leave its reasoning and calls behind.
-    if name.endswith(".content") and name not in fields.keys:
-        name = name.removesuffix(".content")
-    value = fields.structured(name)
+    if name.endswith((".content", ".parts")) and name not in fields.keys:
+        name = name.rpartition(".")[0]
+    value = _structured(fields, name, reading)
     listed = isinstance(value, list) and ("[*]" in name or not all(map(is_message, value)))
-    if listed and isinstance(fields[name], str):
+    if listed and fields.is_row:
         reading.notes[f"with a list in the cell {name!r}, read as separate answers"] += 1
 
     def read(item: Any) -> list[list[Turn]]:

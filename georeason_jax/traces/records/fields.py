@@ -5,22 +5,40 @@ import math
 import re
 import reprlib
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
 
 from georeason_jax.core.errors import InputError
-from georeason_jax.traces.formats.cells import Cells, parse_cell
+from georeason_jax.traces.formats.cells import Cells, Formula, parse_cell
 from georeason_jax.traces.options import ReadOptions
+
+TOO_DEEP = "the record is nested too deeply; flatten it"
 
 _PATH_PART = re.compile(r"\[(?P<index>-?\d{1,9}|\*)\]|(?P<name>[^.\[]+)")
 _NUMBER = re.compile(r"[+-]?\d{1,9}(?:[.,]\d{1,2})?|[+-]?\d(?:\.\d{1,20})?e[+-]?0?\d")
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
 _TRUTH = {
-    **dict.fromkeys(("true", "yes", "correct", "1", "+"), True),
-    **dict.fromkeys(("false", "no", "incorrect", "0", "-1", "-"), False),
+    **dict.fromkeys(("true", "yes", "correct", "c", "1", "+"), True),
+    **dict.fromkeys(("false", "no", "incorrect", "i", "0", "-1", "-"), False),
 }
+
+
+class UnreadablePrompt(InputError):
+    """The fault is in what the answer was given or is judged against, and not in the answer."""
+
+
+@contextmanager
+def blaming_the_prompt() -> Iterator[None]:
+    """Makes any `InputError` an `UnreadablePrompt`."""
+    try:
+        yield
+    except InputError as error:
+        raise UnreadablePrompt(*error.args) from error
+    except RecursionError:
+        raise UnreadablePrompt(TOO_DEEP) from None
 
 
 @dataclass
@@ -96,20 +114,31 @@ class Fields:
         if not isinstance(record, Mapping):
             raise InputError(f"found {reprlib.repr(record)}; give an object with named fields")
         self.keys = record.keys()
+        self.is_row = isinstance(record, Cells)
         self._record = record
         self._spellings = {field_name(key): key for key in record}
 
     def __contains__(self, name: str) -> bool:
         """For a path, whether its first field exists: a table's header can show no more."""
         root = name.partition(".")[0].partition("[")[0]
-        return field_name(name) in self._spellings or field_name(root) in self._spellings
+        return self.has_key(name) or self.has_key(root)
 
     def __getitem__(self, name: str) -> Any:
         if name not in self:
             raise InputError(f"there is no field {name!r}; the record has {self.names()}")
-        if field_name(name) in self._spellings:
-            return self._record[name if name in self._record else self._spellings[field_name(name)]]
-        return _follow(self._record, list(_PATH_PART.finditer(name)))
+        if not self.has_key(name):
+            return _follow(self._record, list(_PATH_PART.finditer(name)))
+        value = self._record[name if name in self._record else self._spellings[field_name(name)]]
+        if isinstance(value, Formula):
+            raise InputError(
+                f"{name!r} in {value} is a formula with no saved value; "
+                "open the workbook in a spreadsheet program and save it"
+            )
+        return value
+
+    def has_key(self, name: str) -> bool:
+        """Whether this is a field's whole name, which may hold dots."""
+        return field_name(name) in self._spellings
 
     def get(self, name: str) -> Any:
         """An optional field's value."""
@@ -130,14 +159,6 @@ class Fields:
     def first(self, *names: str) -> str | None:
         """The first of these fields that is filled."""
         return next(filter(self.filled, names), None)
-
-    def structured(self, name: str) -> Any:
-        """A field that may be text, a message or a list of either. Other cells stay text."""
-        value = self[name]
-        if not isinstance(value, str):
-            return value if (items := as_list(value)) is None else items
-        parsed = parse_cell(value) if isinstance(self._record, Cells) else None
-        return parsed if _holds_text(parsed) else value
 
     def each(self, name: str, count: int, listed: bool) -> list[Any]:
         """The field's value for each of `count` answers, which were `listed` or not."""
@@ -222,26 +243,22 @@ def whole_number(value: Any) -> int | None:
 
 
 def _follow(value: Any, path: list[re.Match[str]]) -> Any:
-    for depth, part in enumerate(path):
-        if is_blank(value, words=False):
-            return None
-        here = f"{part.string[: part.start()].rstrip('.')!r} is {reprlib.repr(value)}"
-        value = parse_cell(value) if isinstance(value, str) else value
-        if part["name"] and isinstance(value, Mapping):
-            value = Fields(value)[part["name"]]
-            continue
-        items, index = as_list(value), part["index"] or part["name"]
-        if items is not None and index == "*":
-            return [_follow(item, path[depth + 1 :]) for item in items]
-        if not (
-            items and re.fullmatch(r"-?\d{1,9}", index) and -len(items) <= int(index) < len(items)
-        ):
-            raise InputError(f"{here}, which has no {part[0]!r}; check the path {part.string!r}")
-        value = items[int(index)]
-    return value
-
-
-def _holds_text(value: Any) -> bool:
-    if isinstance(value, list) and value:
-        return all(isinstance(item, str) or _holds_text(item) for item in value)
-    return isinstance(value, dict) and any(key in value for key in ("role", "from", "message"))
+    if not path:
+        return value
+    if is_blank(value, words=False):
+        return None
+    part, *rest = path
+    found = parse_cell(value) if isinstance(value, str) else value
+    if part["name"] and isinstance(found, Mapping):
+        fields = Fields(found)
+        for size in range(len(path), 1, -1):  # A name may hold dots, as OpenTelemetry's do.
+            if fields.has_key(name := part.string[part.start() : path[size - 1].end()]):
+                return _follow(fields[name], path[size:])
+        return _follow(fields[part["name"]], rest)
+    items, index = as_list(found), part["index"] or part["name"]
+    if items is not None and index == "*":
+        return [_follow(item, rest) for item in items]
+    if items and re.fullmatch(r"-?\d{1,9}", index) and -len(items) <= int(index) < len(items):
+        return _follow(items[int(index)], rest)
+    here = f"{part.string[: part.start()].rstrip('.')!r} is {reprlib.repr(value)}"
+    raise InputError(f"{here}, which has no {part[0]!r}; check the path {part.string!r}")

@@ -45,7 +45,7 @@ def _context(fields: Fields, reading: Reading) -> list[str]:
         items = as_list(value)
         if items == []:
             continue
-        if items is None or not all(isinstance(i, str | Mapping | None) or _page(i) for i in items):
+        if items is None or not all(map(_is_passage, items)):
             items = [value]
             # Logs also keep settings and token ids under `context`.
             is_text = isinstance(value, str) or bool(_page(value))
@@ -54,8 +54,14 @@ def _context(fields: Fields, reading: Reading) -> list[str]:
         if passages or not (named or is_text):
             reading.notes[f"with {name!r} unread (name it with ReadOptions.context_column)"] += 1
         else:
-            passages = [_passage(item, repr(name)) for item in items if item is not None]
+            passages = [
+                _passage(item, repr(name)) for item in items if not is_blank(item, words=False)
+            ]
     return passages
+
+
+def _is_passage(item: Any) -> bool:
+    return isinstance(item, str | Mapping) or is_blank(item) or bool(_page(item))
 
 
 def _page(item: Any) -> Any:

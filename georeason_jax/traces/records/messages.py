@@ -1,24 +1,20 @@
-"""Chat messages as OpenAI, Anthropic, TRL, Inspect and ShareGPT log them, read as plain turns.
-
-Reasoning, tool calls and their results become tagged text, the way open models write them.
-"""
+"""Chat messages and their parts, as model APIs, trainers and tracing tools log them, as turns."""
 
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import Any
 
 from georeason_jax.core.errors import InputError
-from georeason_jax.core.trace import SEPARATOR, TOOL_RESULT, SplitMode, check_size
-from georeason_jax.text.steps import split_steps
+from georeason_jax.core.trace import SEPARATOR, TOOL_RESULT
 from georeason_jax.traces.formats.cells import parse_cell
 from georeason_jax.traces.records.fields import Fields, json_text
-
-Turn = tuple[str, str]  # The role (system, user, assistant or tool), and the text.
+from georeason_jax.traces.records.turns import Turn, tagged, thought
 
 REASONING = ("reasoning_content", "reasoning", "thinking")
-_CONTENT = ("content", "value", "text", "parts", "refusal")
+_CONTENT = ("content", "value", "parts", "text", "refusal")
+_BESIDE = (*REASONING, "tool_calls", "function_call")
 _ROLES = {
     **dict.fromkeys(("system", "developer"), "system"),
     **dict.fromkeys(("user", "human"), "user"),
@@ -26,16 +22,13 @@ _ROLES = {
     **dict.fromkeys(("tool", "function", "observation", "ipython", "tool_response"), "tool"),
     **dict.fromkeys(("function_call", "tool_call"), "call"),
 }
-_TOOL_TAG = re.compile(r"<(?=/?tool_(?:call|response)>)")
+# Each tool has kinds of part of its own, such as `web_search_call`. Their endings are alike.
+_CALL = re.compile(r"(?:use|call|executable_?code)$")
+_RESULT = re.compile(r"(?:result|output|response)$")
+_MEDIA = re.compile(r"image|audio|video|file|blob|data$")
+_OUTPUTS = ("content", "output", "outputs", "response", "result", "results")
+_BOOKKEEPING = re.compile(r"type|status|(?:\w*_)?id|encrypted\w*")
 _ONLY_RESULTS = re.compile(rf"(?:\s*+{TOOL_RESULT})++\s*+")
-
-
-class Exchange(NamedTuple):
-    """A conversation, cut at its last user message."""
-
-    history: tuple[Turn, ...]
-    prompt: str
-    answer: Sequence[Turn]
 
 
 def is_message(value: Any) -> bool:
@@ -43,29 +36,44 @@ def is_message(value: Any) -> bool:
     return isinstance(value, Mapping) and bool(Fields(value).first("role", "from", "type"))
 
 
-def read_turns(messages: Sequence[Any], notes: Counter[str], role: str = "assistant") -> list[Turn]:
-    """The messages' turns. `role` speaks where a message names nobody."""
-    return [turn for message in messages for turn in _turns(Fields(message), role, notes)]
+def holds_chat(value: Any) -> bool:
+    """Whether the value is surely a message or a list of them, and no other JSON."""
+    if isinstance(value, list):
+        return all(isinstance(item, Mapping) for item in value) and any(map(holds_chat, value))
+    if not isinstance(value, Mapping):
+        return False
+    role = value.get("role") or value.get("from") or value.get("type")
+    is_known = isinstance(role, str) and role.lower() in _ROLES
+    has_content = any(name in value for name in (*_CONTENT, *_BESIDE))
+    return (is_known and has_content) or holds_chat(value.get("message"))
 
 
-def exchange(turns: Sequence[Turn]) -> Exchange:
-    """Everything since the last user message is the response."""
-    roles = [role for role, _ in turns]
-    asker = "user" if "user" in roles else "system"
-    if asker not in roles:
-        raise InputError("the messages hold no question; give a user's message")
-    last = len(roles) - 1 - roles[::-1].index(asker)
-    # Many chat templates know no tool role, so a run of calls and results is one answer.
-    history: list[Turn] = []
-    for is_answer, run in groupby(turns[:last], lambda turn: turn[0] in ("assistant", "tool")):
-        together = list(run)
-        history += [("assistant", joined(together))] if is_answer else together
-    return Exchange(tuple(history), turns[last][1], turns[last + 1 :])
+def read_turns(items: Sequence[Any], notes: Counter[str], role: str = "assistant") -> list[Turn]:
+    """The turns of messages, or of a message's parts. `role` speaks where nobody is named."""
+    parts = [Fields({"text": item} if isinstance(item, str) else item) for item in items]
+    is_cited = any(part.filled("citations") for part in parts)
+    turns: list[Turn] = []
+    for is_text, run in groupby(parts, lambda part: _text(part) is not None):
+        if is_text:
+            turns.append((role, _run_on([_text(part) or "" for part in run], is_cited)))
+            continue
+        for part in run:
+            is_untyped = not part.filled("type") and part.first(*_CONTENT[:3], *_BESIDE)
+            turns += (_message if _speaker(part) or is_untyped else _part)(part, role, notes)
+    return turns
 
 
-def thought(text: str) -> Turn:
-    """Reasoning, as a turn."""
-    return "assistant", text if "</think>" in text else f"<think>\n{text}\n</think>"
+def content(owner: Fields, name: str | None, role: str, notes: Counter[str]) -> list[Turn]:
+    """The turns of a field that holds text, a part or a list of parts."""
+    if name is None:
+        return []
+    if not isinstance(value := owner[name], str):
+        return read_turns([value] if isinstance(value, Mapping) else owner.items(name), notes, role)
+    text = owner.text(name)
+    if role == "user" and _ONLY_RESULTS.fullmatch(text):  # As Qwen's template writes them.
+        results = (found.partition(">")[2] for found in re.findall(TOOL_RESULT, text))
+        return [("tool", result.rpartition("<")[0].strip()) for result in results]
+    return [(role, text)]
 
 
 def calls(message: Fields) -> list[Turn]:
@@ -75,109 +83,110 @@ def calls(message: Fields) -> list[Turn]:
     return [_call(Fields(call)) for call in found]
 
 
-def steps_of(turns: Sequence[Turn], mode: SplitMode) -> list[str]:
-    """An answer's steps. Only its role makes a turn a tool's result, which has none."""
-    check_size(sum(len(text) for _, text in turns))
-    runs = groupby(turns, lambda turn: turn[0] == "assistant")
-    written = (joined(list(run)) for is_written, run in runs if is_written)
-    return [text[start:end] for text in written for start, end in split_steps(text, mode)]
+def _speaker(message: Fields) -> str | None:
+    """The field that names the message's role."""
+    is_role = message.name("type") in _ROLES and "content" in message
+    return message.first("role", "from") or ("type" if is_role else None)
 
 
-def joined(turns: Sequence[Turn]) -> str:
-    """An answer's text, with tools' results inside tags."""
-    return SEPARATOR.join(
-        text if role == "assistant" else _tagged("tool_response", text)
-        for role, text in turns
-        if text
-    )
+def _is_set(part: Fields, name: str) -> bool:
+    return part.filled(name) and part.truth(name)
 
 
-def _tagged(tag: str, text: str) -> str:
-    return f"<{tag}>\n{_TOOL_TAG.sub('&lt;', text)}\n</{tag}>"
+def _text(part: Fields) -> str | None:
+    """What a part of plain text says. None for any other part, and for a message."""
+    kind = part.name("type")
+    if _speaker(part) or part.first(*_BESIDE) or _is_set(part, "thought") or kind in REASONING:
+        return None
+    names = ("text", "refusal", "content") if kind.endswith("text") else ("text", "refusal")
+    name = part.first(*names) or next((n for n in names if isinstance(part.get(n), str)), None)
+    if name and (kind or not part.first(*_CONTENT[:3])):
+        return part.text(name)
+    return "" if kind.endswith("text") else None
 
 
-def _turns(message: Fields, role: str, notes: Counter[str]) -> Iterator[Turn]:
-    if speaker := message.first("role", "from") or (
-        message.name("type") in _ROLES and "content" in message and "type"
+def _run_on(texts: list[str], is_cited: bool) -> str:
+    """Citations and streams cut a text anywhere. Other parts stand apart."""
+    pieces: list[str] = []
+    for text in filter(None, texts):
+        is_apart = pieces and not (is_cited or pieces[-1][-1].isspace() or text[0].isspace())
+        pieces += [SEPARATOR, text] if is_apart else [text]
+    return "".join(pieces)
+
+
+def _message(message: Fields, role: str, notes: Counter[str]) -> Iterator[Turn]:
+    if (speaker := _speaker(message)) and not (
+        role := _ROLES.get(message.name(speaker).lower(), "")
     ):
-        if (role := _ROLES.get(message.name(speaker).lower(), "")) == "":
-            raise InputError(
-                f"a message has the role {message.name(speaker)[:40]!r}; "
-                "use system, user, assistant or tool"
-            )
-    elif message.filled("type"):
-        yield from _part(message, role, notes)
-        return
-    if not any(name in message for name in (*_CONTENT, *REASONING, "tool_calls", "function_call")):
+        raise InputError(
+            f"a message has the role {message.name(speaker)[:40]!r}; "
+            "use system, user, assistant or tool"
+        )
+    if not any(name in message for name in (*_CONTENT, *_BESIDE)):
         raise InputError(f"a message has no 'content', only {message.names()}; give its text")
     name = message.first(*_CONTENT)
     if role == "call":
-        yield "assistant", _tagged("tool_call", message.text(name or "content"))
+        yield "assistant", tagged("tool_call", message.text(name or "content"))
     elif role == "tool":
         yield "tool", _result(message, name or message.first("error"), notes)
     else:
-        parts = _content(message, name, role, notes)
+        parts = content(message, name, role, notes)
         if reasoning := message.first(*REASONING):
             parts.insert(0, thought(message.text(reasoning)))
         for speaking, run in groupby([*parts, *calls(message)] or [(role, "")], lambda t: t[0]):
-            yield speaking, SEPARATOR.join(text for _, text in run)
-
-
-def _content(owner: Fields, name: str | None, role: str, notes: Counter[str]) -> list[Turn]:
-    """A field that holds text or a list of parts."""
-    if name is None:
-        return []
-    if isinstance(owner[name], str):
-        text = owner.text(name)
-        if role == "user" and _ONLY_RESULTS.fullmatch(text):  # As Qwen's template writes them.
-            results = (found.partition(">")[2] for found in re.findall(TOOL_RESULT, text))
-            return [("tool", result.rpartition("<")[0].strip()) for result in results]
-        return [(role, text)]
-    parts = [owner[name]] if isinstance(owner[name], Mapping) else owner.items(name)
-    parts = [{"text": part} if isinstance(part, str) else part for part in parts]
-    return [turn for part in parts for turn in _part(Fields(part), role, notes)]
+            yield speaking, SEPARATOR.join(text for _, text in run if text)
 
 
 def _part(part: Fields, role: str, notes: Counter[str]) -> Iterator[Turn]:
-    def is_set(name: str) -> bool:
-        return part.filled(name) and part.truth(name)
-
     kind = part.name("type")
-    if kind in ("tool_use", "tool_call", "function_call"):
-        yield _call(part)
-        if part.filled("result"):
-            yield "tool", _result(part, "result", notes)
-    elif kind in ("tool_result", "function_call_output"):
-        yield "tool", _result(part, part.first("content", "output"), notes)
-    elif kind in (*REASONING, "redacted_thinking") or part.first(*REASONING) or is_set("thought"):
-        readable = () if is_set("redacted") else (*REASONING, "text", "content")
-        texts = _content(part, part.first(*readable, "summary"), role, notes)
-        if texts:
-            yield thought(SEPARATOR.join(text for _, text in texts))
+    # Without a type, the name of the field that holds the part is its kind.
+    if not kind and (held := [k for k in part.keys if isinstance(part[str(k)], Mapping)]):
+        kind, part = str(held[0]).lower(), Fields(part[str(held[0])])
+    output = part.first(*_OUTPUTS)
+    if kind in (*REASONING, "redacted_thinking") or _is_set(part, "thought"):
+        readable = () if _is_set(part, "redacted") else (*REASONING, "text", "content")
+        texts = content(part, part.first(*readable, "summary"), role, notes)
+        if text := SEPARATOR.join(text for _, text in texts):
+            yield thought(text)
         else:
             notes["with reasoning that is redacted or empty, and so not read"] += 1
-    elif name := part.first("text", "refusal"):
-        yield role, part.text(name)
-    elif not kind.endswith("text") and (kind or "text" not in part):
-        raise InputError(f"a message has a part of type {kind[:40]!r}; give only text")
+    elif _CALL.search(kind):
+        yield _call(part, kind)
+        if output:
+            yield "tool", _result(part, output, notes)
+    elif _RESULT.search(kind) and output:
+        yield "tool", _result(part, output, notes)
+    elif _RESULT.search(kind) or (role == "tool" and not _MEDIA.search(kind)):
+        yield "tool", json_text(_details(part), "a tool's result")
+    elif part.first(*_BESIDE):
+        yield from _message(part, role, notes)
+    elif kind or not any(name in part for name in _CONTENT):
+        what = f"of type {kind[:40]!r}" if kind else f"with only {part.names()}"
+        raise InputError(f"a message has a part {what}; give only text")
 
 
-def _call(call: Fields) -> Turn:
+def _details(part: Fields) -> dict[str, Any]:
+    """A part without its output, and without what only the API reads."""
+    names = (name for name in map(str, part.keys) if not _BOOKKEEPING.fullmatch(name))
+    return {name: part[name] for name in names if name not in _OUTPUTS and part.filled(name)}
+
+
+def _call(call: Fields, kind: str = "") -> Turn:
+    """The call of a provider's own tool has no name but its `kind`."""
     if call.filled("function") and isinstance(call["function"], Mapping):
         call = Fields(call["function"])
     name, given = call.first("name", "function"), call.first("arguments", "input", "args")
-    if name is None:
+    if not (name or kind):
         raise InputError("a tool call's 'name' is missing or blank; give the tool's name")
-    arguments = call[given] if given else {}
+    arguments = call[given] if given else {} if name else _details(call)
     if isinstance(arguments, str) and (parsed := parse_cell(arguments)) is not None:
         arguments = parsed
-    return "assistant", _tagged(
-        "tool_call", json_text({"name": call[name], "arguments": arguments}, "a tool's call")
-    )
+    text = json_text({"name": call[name] if name else kind, "arguments": arguments}, "a tool call")
+    return "assistant", tagged("tool_call", text)
 
 
 def _result(owner: Fields, name: str | None, notes: Counter[str]) -> str:
     value = owner[name] if name else ""
     if isinstance(value, str) or (isinstance(value, list) and all(map(is_message, value))):
-        return SEPARATOR.join(text for _, text in _content(owner, name, "tool", notes))
+        return SEPARATOR.join(text for _, text in content(owner, name, "tool", notes))
     return json_text(value, "a tool's result")

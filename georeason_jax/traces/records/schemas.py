@@ -15,7 +15,7 @@ from georeason_jax.traces.benchmarks import grounded_sets as grounded
 from georeason_jax.traces.benchmarks import maths_sets as maths
 from georeason_jax.traces.benchmarks import reasoning_sets as reasoning
 from georeason_jax.traces.options import DEFAULT_OPTIONS, ReadOptions
-from georeason_jax.traces.records.fields import Fields, Reading
+from georeason_jax.traces.records.fields import TOO_DEEP, Fields, Reading, blaming_the_prompt
 from georeason_jax.traces.records.grounds import read_grounds
 from georeason_jax.traces.records.own import is_own, read_own
 
@@ -88,12 +88,13 @@ def read_record(fields: Fields, reading: Reading, name: str) -> list[Trace]:
     reader = find_reader(fields, reading.options)
     if reader is None:
         raise InputError(unknown_schema(fields, reading.options))
+    with blaming_the_prompt():
+        grounds = read_grounds(fields, reading)
     traces = reader(fields, reading)
     if any(not trace.prompt.strip() for trace in traces):
         reading.notes["with an empty prompt"] += 1
     if any(_BROKEN_TEX.search(t.response or "".join(t.steps)) for t in traces):
         reading.notes["with TeX that became control characters (double its backslashes)"] += 1
-    grounds = read_grounds(fields, reading)
     return [replace(t, id="-".join(filter(None, (name, t.id))), **grounds) for t in traces]
 
 
@@ -104,9 +105,13 @@ def trace_from_record(
 
     Raises:
         InputError: If the record is bad, holds several answers, or is one that is left out.
+            An `UnreadablePrompt`, if the fault is not the answer's.
     """
     fields, reading = Fields(record), Reading(options, labels)
-    traces = read_record(fields, reading, given_id(fields, options))
+    try:
+        traces = read_record(fields, reading, given_id(fields, options))
+    except RecursionError:
+        raise InputError(TOO_DEEP) from None
     if not traces:
         raise InputError(f"the record is {', '.join(reading.notes)}; pass labels=False to read it")
     if len(traces) > 1:
