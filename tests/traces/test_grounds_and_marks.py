@@ -51,6 +51,7 @@ def test_every_trace_survives_its_record(trace):
         ({"context": "[1] A."}, ["[1] A."]),
         ({"contexts": ["A", "B"]}, ["A", "B"]),
         ({"retrieved_contexts": "['A', 'B']"}, ["A", "B"]),
+        ({"retrieved_contexts": "['A\xa0a',\xa0'B']"}, ["A\xa0a", "B"]),
         ({"retrievalContext": ["A"], "context": ["Ideal"]}, ["A"]),
         ({"retrieval_context": [], "context": ["A"]}, ["A"]),
         ({"source_documents": [{"page_content": "A", "metadata": {}}]}, ["A"]),

@@ -25,7 +25,9 @@ _BACKSLASH = re.compile(
     | \\(?=[a-z]{{2}}) ) ) | \\\\?""",
     re.VERBOSE,
 )
-_QUOTED = re.compile(r"""(?:'(?:[^'\\]|\\.)*+'?|"(?:[^"\\]|\\.)*+"?)(?P<no_comma>(?=\s+['"]))?""")
+_QUOTED = re.compile(
+    r"""(?:'(?:[^'\\]|\\.)*+'?|"(?:[^"\\]|\\.)*+"?)(?P<no_comma>(?=\s+['"]))?|(?P<space>\xa0)"""
+)
 
 
 class Cells(dict[str, Any]):
@@ -57,5 +59,7 @@ def parse_cell(cell: str) -> Any:
 
 
 def _as_python(match: re.Match[str]) -> str:
+    if match["space"]:  # A no-break space between items, as pasted from a page.
+        return " "
     # NumPy prints no commas, and Python would join such items into one.
     return match[0].replace("\n", r"\n") + "," * (match["no_comma"] is not None)
