@@ -1,15 +1,24 @@
 """What scoring says about one trace."""
 
 import unicodedata
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from html import escape
-from typing import Any
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 from georeason_jax.core.trace import SEPARATOR
 
 UNFAMILIAR = "This trace is unlike those that the detector was trained on; trust it less."
 # A soft hyphen, a zero-width space, joiners and direction marks: writing needs them.
 _INVISIBLE = "\xad\u200b\u200c\u200d\u200e\u200f\u2060"
+_QUOTED_CHARACTERS = 60
+# A step's own text may hold any ASCII bracket, and GSM8K's holds `<<` and `>>`.
+BRACKETS = ("«", "»")
+MARK_STYLES = {
+    "wrong": "background:#ffd54a;color:#000;border-bottom:2px solid #d1352b",
+    "mended": "background:none;color:inherit;border-bottom:2px dashed #2e8b57",
+}
 
 
 @dataclass(frozen=True)
@@ -51,6 +60,35 @@ class Finding:
     reason: str
     mended: bool = False
 
+    @property
+    def mark(self) -> str:
+        """A key of `MARK_STYLES`."""
+        return "mended" if self.mended else "wrong"
+
+    @property
+    def note(self) -> str:
+        """One line for people."""
+        heading = f"{self.kind.capitalize()}, {percent(self.p)}{', mended later' * self.mended}"
+        return f"{heading}: {' '.join(self.reason.split())}"
+
+
+class Row(NamedTuple):
+    """A step as people see it: counted from 1, trimmed, and with its findings in reading order.
+
+    The findings' spans count in `text`.
+    """
+
+    number: int
+    step: StepResult
+    is_first_error: bool
+    text: str
+    findings: Sequence[Finding]
+
+    @property
+    def shade(self) -> str:
+        """A CSS colour, which is strong if either of the step's risks is."""
+        return f"rgba(220,70,40,{0.45 * max(self.step.p_first_error, self.step.p_step_wrong):.2f})"
+
 
 @dataclass(frozen=True)
 class Result:
@@ -80,17 +118,27 @@ class Result:
         for index, step in enumerate(self.steps):
             start = step.span[0] if step.span else cursor
             here = (each for each in self.findings if each.step == index)
-            own.append([replace(f, span=(f.span[0] - start, f.span[1] - start)) for f in here])
+            own.append([_counted_from(start, each) for each in here])
             cursor += len(step.text) + len(SEPARATOR)
         return own
 
+    def rows(self) -> Iterator[Row]:
+        """What every display of the steps is made from."""
+        for index, (step, own) in enumerate(zip(self.steps, self.findings_by_step(), strict=True)):
+            indent = len(step.text) - len(step.text.lstrip())
+            findings = sorted((_counted_from(indent, each) for each in own), key=lambda f: f.span)
+            yield Row(index + 1, step, index == self.first_error, step.text.strip(), findings)
+
     @property
     def verdict(self) -> str:
-        """One sentence for people, who count steps from 1."""
+        """One sentence for people. It quotes the step, which the answer may number otherwise."""
         chance = f"{percent(self.p_error)} chance of an error"
         if self.first_error is None:
             return f"{chance}: no step is flagged."
-        return f"{chance}: first flagged at step {self.first_error + 1}."
+        words = " ".join(self.steps[self.first_error].text.split())
+        if len(words) > _QUOTED_CHARACTERS:
+            words = words[:_QUOTED_CHARACTERS].rsplit(" ", 1)[0] + " ..."
+        return f'{chance}: first flagged at step {self.first_error + 1}, "{printable(words)}"'
 
     @property
     def outlook(self) -> str:
@@ -114,25 +162,65 @@ class Result:
         }
 
     def __str__(self) -> str:
-        lines = [
-            f"{'>' if index == self.first_error else ' '} {index + 1:>3} "
-            f"{percent(step.p_first_error):>4}  {printable(' '.join(step.text.split()))}"
-            for index, step in enumerate(self.steps)
-        ]
-        return "\n".join([self.verdict, self.outlook, *[UNFAMILIAR] * self.unfamiliar, *lines])
+        lines = [self.verdict, self.outlook, *[UNFAMILIAR] * self.unfamiliar]
+        for row in self.rows():
+            cut = pieces(row.text, row.findings)
+            text = "".join(words.join(BRACKETS) if mark else words for words, mark in cut)
+            lines.append(
+                f"{'>' if row.is_first_error else ' '} {row.number:>3} "
+                f"{percent(row.step.p_first_error):>4}  {' '.join(text.split())}"
+            )
+            lines += [f"{'':12}^ {finding.note}" for finding in row.findings]
+        return printable("\n".join(lines))
 
     def _repr_html_(self) -> str:
         rows = "".join(
-            f'<tr style="background:rgba(220,70,40,{0.6 * step.p_first_error:.2f});'
-            f'font-weight:{"bold" if index == self.first_error else "normal"}">'
-            f"<td>{index + 1}</td><td>{escape(percent(step.p_first_error))}</td>"
-            f'<td style="text-align:left;white-space:pre-wrap">{escape(step.text)}</td></tr>'
-            for index, step in enumerate(self.steps)
+            f'<tr style="background:{row.shade};'
+            f'font-weight:{"bold" if row.is_first_error else "normal"}"><td>{row.number}</td>'
+            f"<td>{escape(percent(row.step.p_first_error))}</td>"
+            f"<td>{escape(percent(row.step.p_step_wrong))}</td>"
+            '<td style="text-align:left;white-space:pre-wrap">'
+            + marked_html(pieces(row.text, row.findings))
+            + "".join(f"<br><em>{escape(finding.note)}</em>" for finding in row.findings)
+            + "</td></tr>"
+            for row in self.rows()
         )
         note = f"<p><em>{UNFAMILIAR}</em></p>" * self.unfamiliar
-        head = "<tr><th>step</th><th>first error here</th><th></th></tr>"
+        head = "<tr><th>step</th><th>first error here</th><th>own risk</th><th></th></tr>"
         summary = f"<p><b>{escape(self.verdict)}</b> {escape(self.outlook)}</p>"
         return f"{summary}{note}<table>{head}{rows}</table>"
+
+
+def _counted_from(start: int, finding: Finding) -> Finding:
+    return replace(finding, span=(finding.span[0] - start, finding.span[1] - start))
+
+
+def pieces(
+    text: str, findings: Sequence[Finding], part: tuple[int, int] | None = None
+) -> list[tuple[str, str]]:
+    """The text, or a part of it, as runs of words, each with its finding's mark or with "".
+
+    Where findings overlap, one that stands hides one that is mended.
+    """
+    start, stop = part or (0, len(text))
+    cuts = {start, *(at for each in findings for at in each.span if start < at < stop), stop}
+    runs: list[tuple[str, str]] = []
+    for left, right in pairwise(sorted(cuts)):
+        over = {each.mark for each in findings if each.span[0] <= left < each.span[1]}
+        mark = next((name for name in MARK_STYLES if name in over), "")
+        before = runs.pop()[0] if runs and runs[-1][1] == mark else ""
+        runs.append((before + text[left:right], mark))
+    return runs
+
+
+def marked_html(runs: Sequence[tuple[str, str]]) -> str:
+    """Escaped. Each mark carries its style, since a notebook has no style sheet of ours."""
+    return "".join(
+        f'<mark class="{mark}" style="{MARK_STYLES[mark]}">{escape(words)}</mark>'
+        if mark
+        else escape(words)
+        for words, mark in runs
+    )
 
 
 def percent(probability: float) -> str:

@@ -3,7 +3,8 @@
 import logging
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
+from datetime import timedelta
 from itertools import pairwise
 
 from rich import box, progress
@@ -11,15 +12,17 @@ from rich.console import Console
 from rich.table import Table as Grid
 from rich.text import Text
 
-from georeason_jax.core.result import UNFAMILIAR, Result, percent, printable
+from georeason_jax.core.result import BRACKETS, UNFAMILIAR, Result, Row, percent, pieces, printable
 from georeason_jax.report.tables import Table
 
 logger = logging.getLogger(__name__)
 
 _BAR = 8
-# Of a longer trace, only the riskiest steps and the flagged one's neighbours are printed.
+# Of a longer trace, only the riskiest steps, findings and the flagged one's neighbours print.
 _ALL_STEPS, _RISKIEST = 30, 10
-_LOG_SECONDS = 30
+_MARKS = {"wrong": "reverse", "mended": "underline green"}
+# Work that ends sooner shows no progress. A log then gets a line at this interval.
+_BAR_SECONDS, _LOG_SECONDS = 1, 15
 
 
 def _console(stderr: bool = False) -> Console:
@@ -49,11 +52,22 @@ def _shown(result: Result) -> list[int]:
     riskiest = sorted(steps, key=lambda index: -result.steps[index].p_step_wrong)[:_RISKIEST]
     first = result.first_error
     near = () if first is None else steps[max(first - 1, 0) : first + 2]
-    return sorted({*riskiest, *near, steps[-1]})
+    return sorted({*riskiest, *near, *(each.step for each in result.findings), steps[-1]})
+
+
+def _marked(console: Console, row: Row) -> Text:
+    """The step and then its findings' reasons. Brackets show the marks where styles do not."""
+    brackets, text = ("[[", "]]") if console.options.ascii_only else BRACKETS, Text()
+    for words, mark in pieces(row.text, row.findings):
+        text.append(_text(console, words.join(brackets) if mark else words, _MARKS.get(mark, "")))
+    for finding in row.findings:
+        style = "not bold green" if finding.mended else "not bold yellow"
+        text.append(_text(console, f"\n^ {finding.note}", style))
+    return text
 
 
 def print_result(result: Result, console: Console | None = None) -> None:
-    """Each step with its risk, and a mark on the likely first error."""
+    """Each step with its risk and its findings, and a mark on the likely first error."""
     console, flagged = console or _console(), result.first_error is not None
     mark, block, more = (">", "#", "...") if console.options.ascii_only else ("▶", "█", "…")
     prompt = " ".join(result.prompt.split())
@@ -64,59 +78,76 @@ def print_result(result: Result, console: Console | None = None) -> None:
     grid.add_column("first error", no_wrap=True)
     grid.add_column("own risk", justify="right", no_wrap=True)
     grid.add_column("", overflow="fold")
+    rows = list(result.rows())
     for before, index in pairwise([-1, *_shown(result)]):
-        step, marked = result.steps[index], index == result.first_error
+        step, marked = rows[index].step, rows[index].is_first_error
         if index > before + 1:
             grid.add_row(more, "", "", f"{index - before - 1} with less risk", style="dim")
         risk = (
             f"{percent(step.p_first_error):>4} {block * round(_BAR * step.p_first_error):<{_BAR}}"
         )
-        cells = (
-            f"{mark} " * marked + str(index + 1),
-            risk,
-            percent(step.p_step_wrong),
-            step.text.strip(),
-        )
+        cells = (f"{mark} " * marked + str(index + 1), risk, percent(step.p_step_wrong))
         grid.add_row(
-            *(_text(console, cell) for cell in cells), style="bold red" if marked else None
+            *map(Text, cells), _marked(console, rows[index]), style="bold red" if marked else None
         )
-    console.print(heading, grid, Text(result.verdict, "red" if flagged else ""), sep="\n")
+    console.print(heading, grid, _text(console, result.verdict, "red" if flagged else ""), sep="\n")
     console.print(Text(result.outlook))
     if result.unfamiliar:
         console.print(Text(UNFAMILIAR, "yellow"))
     console.print()
 
 
+class Meter:
+    """Tokens done and the time left, on standard error: a bar, or in a log a line now and then."""
+
+    def __init__(self, name: str) -> None:
+        self._name, self._logged = name, time.monotonic()
+        self._first: tuple[float, float] | None = None
+        self._bar = progress.Progress(
+            progress.BarColumn(bar_width=12),
+            progress.TextColumn("{task.description}", markup=False),
+            console=Console(stderr=True),
+            transient=True,
+            redirect_stdout=False,
+        )
+        self._task = self._bar.add_task(name)
+
+    def update(self, done: float, total: float, more: bool = False) -> None:
+        """With `more`, the input goes on past `total`."""
+        now = time.monotonic()
+        # The rate counts from the first report, which leaves out loading the model.
+        began, before = self._first = self._first or (now, done)
+        if not before < done < total or now - began < _BAR_SECONDS:
+            return
+        rate, least = (done - before) / (now - began), "at least " * more
+        left = timedelta(seconds=round((total - done) / rate))
+        line = (
+            f"{self._name}: {done:,.0f} of {least}{total:,.0f} tokens, "
+            f"{rate:,.0f} tokens/s, {least}{left} left"
+        )
+        if self._bar.console.is_terminal:
+            self._bar.update(self._task, completed=done, total=total, description=line)
+            self._bar.start()
+        elif now - self._logged > _LOG_SECONDS:
+            self._logged = now
+            logger.info("%s", line)
+
+    def close(self) -> None:
+        """Takes the bar away until the next update, so that results can be printed."""
+        if self._bar.live.is_started:
+            self._bar.stop()
+
+
 @contextmanager
 def token_progress(name: str) -> Iterator[Callable[[int, int], None]]:
-    """A bar on standard error with tokens a second and time left; in a log, a line now and then."""
-    console, start = Console(stderr=True), time.monotonic()
-    logged = start
-    bar = progress.Progress(
-        progress.TextColumn("{task.description}", markup=False),
-        progress.BarColumn(),
-        progress.TaskProgressColumn(),
-        progress.TextColumn("{task.fields[rate]:,.0f} tokens/s"),
-        progress.TimeRemainingColumn(),
-        console=console,
-        disable=not console.is_terminal,
-        transient=True,
-    )
-    task = bar.add_task(name, total=None, rate=0)
+    """A `Meter` that ends with a line on the whole pass."""
+    start = time.monotonic()
 
     def update(done: int, total: int) -> None:
-        nonlocal logged
-        now = time.monotonic()
-        rate = done / max(now - start, 1e-9)
-        bar.update(task, completed=done, total=total, rate=rate)
-        if done and (done == total or (bar.disable and now - logged > _LOG_SECONDS)):
-            logged, left = now, (total - done) / rate
-            logger.info(
-                "%s: %d of %d tokens, %.0f tokens/s, %.0f s left", name, done, total, rate, left
-            )
+        meter.update(done, total)
+        if done and done == total:
+            rate = done / max(time.monotonic() - start, 1e-9)
+            logger.info("%s: %d of %d tokens, %.0f tokens/s", name, done, total, rate)
 
-    if bar.disable:
+    with closing(Meter(name)) as meter:
         yield update
-    else:
-        with bar:
-            yield update
