@@ -1,9 +1,13 @@
+import os
 import subprocess
 import sys
+from types import SimpleNamespace
 
+import jax
 import numpy as np
 import pytest
 import support
+from fake_detector import FakeDetector, served
 
 from georeason_jax import Detector, InputError
 from georeason_jax.rewards import Reward
@@ -15,7 +19,22 @@ RIGHT = WRONG.replace("?", ".")
 
 @pytest.fixture(scope="module", params=["local", pytest.param("served", marks=pytest.mark.slow)])
 def reward(request, run):
-    return Reward(run if request.param == "local" else request.getfixturevalue("server"))
+    """The run has no head for outcomes, which the tests of scores pass over."""
+    reward = Reward(run if request.param == "local" else request.getfixturevalue("server"))
+    assert not reward._scorer.judges_answers
+    reward._scorer.judges_answers = True
+    return reward
+
+
+@pytest.fixture(params=["local", "served"])
+def faked(request):
+    """A pretended detector, and what `Reward` takes to reach it."""
+    detector = FakeDetector()
+    if request.param == "local":
+        yield detector, detector
+    else:
+        with served(detector) as (url, _):
+            yield detector, url
 
 
 def test_texts_and_messages_get_the_detector_s_score_and_the_unreadable_get_0(reward, run):
@@ -31,7 +50,7 @@ def test_texts_and_messages_get_the_detector_s_score_and_the_unreadable_get_0(re
         completions=[[{"role": "assistant", "content": text}] for text in (RIGHT, "")],
     )
     np.testing.assert_allclose(chat, [found[0], 0], atol=1e-4)
-    assert reward.compute_score("gsm8k", WRONG, "5", {"question": TRACE.prompt}) == pytest.approx(
+    assert reward.compute_score("gsm8k", WRONG, None, {"question": TRACE.prompt}) == pytest.approx(
         found[1], abs=1e-4
     )
     with pytest.raises(InputError, match="extra_info"):
@@ -83,3 +102,76 @@ def test_a_server_s_client_loads_no_jax_and_a_local_one_would_leave_the_gpu_s_me
     )
     output = subprocess.check_output([sys.executable, "-c", code], text=True, cwd=support.ROOT)
     assert output.split() == ["False", "false"]
+
+
+def test_named_columns_and_verl_s_ground_truth_reach_the_detector(faked):
+    detector, where = faked
+    reward = Reward(where, reference="solution", context="documents")
+    columns = {"solution": np.array([42, 7]), "documents": ["One.", ["Two.", "Three."]], "x": 1}
+    assert reward(["Q"] * 2, ["A.", "1 = 57"], **columns) == [0.9, 0.1]
+    reward.steps(["Q"], ["A."], solution=["8"], documents=[None])
+    reward.compute_score("gsm8k", "A.", "5", {"question": "Q", "documents": "Four."})
+    Reward(where).compute_score("gsm8k", "A.", 6, {"question": "Q"})
+    assert [(trace.reference, trace.context) for trace in detector.scored] == [
+        ("42", ("One.",)),
+        ("7", ("Two.", "Three.")),
+        ("8", ()),
+        ("5", ("Four.",)),
+        ("6", ()),
+    ]
+    with pytest.raises(InputError, match=r"no column 'solution' for the reference.*'answer'"):
+        reward(["Q"], ["A."], answer=["42"], documents=[""])
+    with pytest.raises(InputError, match="one reference for each"):
+        reward(["Q"] * 2, ["A."] * 2, solution="42", documents=["", ""])
+
+
+def test_a_detector_that_never_saw_outcomes_pays_only_with_references(faked):
+    detector, where = faked
+    detector.judges_answers = False
+    with pytest.raises(InputError, match=r"no head trained on outcomes.*reference="):
+        Reward(where)(["Q"], ["52"])
+    reward = Reward(where, reference="gold")
+    for blank in (None, " ", float("nan")):
+        with pytest.raises(InputError, match="every row"):
+            reward(["Q"] * 2, ["A."] * 2, gold=["1", blank])
+    assert not detector.scored
+    assert reward(["Q"], ["A."], gold=[0]) == [0.9]
+    assert Reward(where).compute_score("gsm8k", "A.", "5", {"question": "Q"}) == 0.9
+    assert len(Reward(where).steps(["Q"], ["A."])[0]) == 1
+
+
+@pytest.mark.parametrize(
+    "prompt", [[{"role": "user", "content": [{"type": "image"}]}], "\ud800"], ids=len
+)
+def test_an_unreadable_prompt_raises_and_an_unreadable_completion_gets_0(faked, prompt):
+    reward = Reward(faked[1])
+    assert reward(["Q", "R", "R"], ["", "A.", "\ud800"]) == [0, 0.9, 0]
+    for call in (reward, reward.steps):
+        with pytest.raises(InputError, match="no answer to one of the prompts"):
+            call(["Q", prompt], ["A.", "A."])
+
+
+@pytest.mark.parametrize(
+    ("environment", "expected"),
+    [
+        ({}, "all"),
+        ({"LOCAL_RANK": "2"}, "2"),
+        ({"LOCAL_RANK": "1", "CUDA_VISIBLE_DEVICES": "4,5"}, "1"),
+        ({"LOCAL_RANK": "3", "CUDA_VISIBLE_DEVICES": "7"}, "0"),
+    ],
+)
+def test_a_rank_tells_jax_of_its_own_gpu_only(environment, expected, monkeypatch):
+    settings = dict.fromkeys(["jax_cuda_visible_devices", "jax_rocm_visible_devices"], "all")
+    assert settings.items() <= jax.config.values.items()
+    monkeypatch.setattr(os, "environ", environment)
+    monkeypatch.setattr(jax.config, "update", settings.__setitem__)
+    Reward(FakeDetector())
+    assert set(settings.values()) == {expected}
+
+
+def test_a_rank_that_already_holds_several_gpus_is_refused(monkeypatch):
+    monkeypatch.setenv("LOCAL_RANK", "1")
+    monkeypatch.setattr(jax.config, "update", lambda *_: None)
+    monkeypatch.setattr(jax, "local_devices", lambda: [SimpleNamespace(platform="gpu")] * 2)
+    with pytest.raises(InputError, match="before anything starts JAX"):
+        Reward(FakeDetector())(["Q"], ["A."])
