@@ -175,3 +175,12 @@ def test_a_rank_that_already_holds_several_gpus_is_refused(monkeypatch):
     monkeypatch.setattr(jax, "local_devices", lambda: [SimpleNamespace(platform="gpu")] * 2)
     with pytest.raises(InputError, match="before anything starts JAX"):
         Reward(FakeDetector())(["Q"], ["A."])
+
+
+@pytest.mark.parametrize("prefill", ["I will add 1 and 2.\n\n", "<think>\n", "It is 3."])
+def test_a_prefill_is_no_step_and_shifts_no_span(faked, prefill):
+    prompt = [{"role": "user", "content": "Q"}, {"role": "assistant", "content": prefill}]
+    texts = ["1 + 2 = 3.\n\nSo 3.", "3."]
+    completions = [[{"role": "assistant", "content": text}] for text in texts]
+    found = Reward(faked[1]).steps([prompt] * 2, completions)
+    assert [[step["span"] for step in steps] for steps in found] == [[[0, 10], [12, 17]], [[0, 2]]]

@@ -27,7 +27,7 @@ def test_each_answer_gets_one_number_and_its_label_as_the_reference():
         "<|begin_of_text|><|start_header_id|>system<|end_header_id|>\n\nBe brief.<|eot_id|>"
         "<|start_header_id|>user<|end_header_id|>\n\n{}<|eot_id|>"
         "<|start_header_id|>assistant<|end_header_id|>\n\n",
-        "<｜begin▁of▁sentence｜>Be brief.<｜User｜>{}<｜Assistant｜>",
+        "<｜begin▁of▁sentence｜>Be brief.<｜User｜>{}<｜Assistant｜><think>\n",
         "<|system|>\nBe brief.</s>\n<|user|>\n{}</s>\n<|assistant|>\n",
         "<bos>Be brief.<start_of_turn>user\n{}<end_of_turn>\n<start_of_turn>model\n",
     ],

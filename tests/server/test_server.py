@@ -133,6 +133,7 @@ def test_an_odd_value_spoils_at_most_its_own_record(field, value):
     before, _, after = client.post("/v1/score", content=body, headers=JSON).json()["results"]
     assert before == after
     assert "p_error" in before
+    assert client.get("/health").json()["failed"] == 0
 
 
 @pytest.mark.parametrize("path", ["/v1/score", "/get_reward", "/check"])
