@@ -108,7 +108,7 @@ def accuracies(problems: Iterable[Sequence[Candidate]]) -> Table | None:
 
 def _pick(candidates: Sequence[Candidate], by: Rule) -> str:
     scores = [each.score for each in candidates]
-    best = candidates[np.argmax(scores if by == "score" else preferences(candidates)[by])]
+    best = candidates[int(np.argmax(scores if by == "score" else preferences(candidates)[by]))]
     line = {"id": best.id, "response": best.text, "p_answer_correct": best.score}
     line |= {"candidates": len(candidates)} | ({"fields": plain(best.kept)} if best.kept else {})
     return json.dumps(line, default=str)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from georeason_jax.core.trace import MARKER, TOOL_RESULT
 from georeason_jax.text.equality import CHOICE, MAX_FORMULA, is_words, tidy
+from georeason_jax.text.notation import MATHS
 
 _THOUGHT = r"think|thinking|reasoning"
 _REASONING_END = re.compile(rf"</(?:{_THOUGHT})>|\[/THINK\]|<\|channel\|>final", re.IGNORECASE)
@@ -24,11 +25,6 @@ _ANNOUNCEMENT = re.compile(
 )
 _BRACE = re.compile(r"\\.|[{}]")
 _LINK = re.compile(r"\W*(?:(?:and|or)\b(?: (?:maybe|perhaps|possibly))?|,)\W*(?:\w ?= ?)?", re.I)
-_MATHS = re.compile(
-    r"\$\$[^$]++\$\$|\\\[(?:(?!\\[][]).)*+\\\]|\\\((?:(?!\\[()]).)*+\\\)"
-    r"|(?<!\\)\$(?=\S)(?:\\\$|[^$\n])++(?<=\S)\$(?!\d)",
-    re.DOTALL,
-)
 _SENTENCE_END = re.compile(
     r"(?<!\b[MDS][rt])(?:\.|(?<![\d)])[!?])\**+(?=\s|$)(?!\s+or\b)|[。\n]", re.IGNORECASE
 )
@@ -135,25 +131,25 @@ def _boxes(reply: str, last: re.Match[str], earlier: list[re.Match[str]]) -> str
     return ", ".join(filter(None, answers))
 
 
-def _announced(after: str, in_a_sentence: bool, follows_another: bool) -> str | None:
-    """The answer at the start of `after`, up to the end of its sentence."""
+def _announced(after: str, in_a_sentence: bool, follows_another: bool) -> str:
+    """The answer at the start of `after`, up to the end of its sentence. It may be empty."""
     sentences = list(_sentences(_FILLER.sub("", after)))
     if not sentences or (in_a_sentence and _COMMENT.match(sentences[0])):
-        return None
+        return ""
     if sentences[0].endswith("?") and not _DOUBT.search(sentences[0]):
-        return None
+        return ""
     sentence = _DOUBT.sub(" or", _RETRACTION.sub("", sentences[0])).rstrip(".?。* ").strip("* ")
     remark = _REMARK.search(_masked(sentence))
     answer = sentence[: remark.start()] if remark and " or " not in remark[0] else sentence
     if is_bare(answer):
         return answer
     # A long remark on an answer that was already given does not replace it.
-    return None if in_a_sentence and follows_another else sentence
+    return "" if in_a_sentence and follows_another else sentence
 
 
 def _masked(text: str) -> str:
     """With each formula overwritten by as many null characters."""
-    return _MATHS.sub(lambda maths: "\0" * len(maths[0]), text)
+    return MATHS.sub(lambda maths: "\0" * len(maths[0]), text)
 
 
 def _sentences(text: str) -> Iterator[str]:

@@ -207,9 +207,10 @@ def _same_quantity(gold: _Quantity, given: _Quantity) -> bool:
     pairs = [(a, b) for a in gold.values for b in given.values]
     if len(gold.values) == len(given.values):
         pairs = pairs[:1]
-    slack = Fraction(1, 10**6) if gold.is_rounded or given.is_rounded else 0
+    if not (gold.is_rounded or given.is_rounded):
+        return any(a == b for a, b in pairs)
     # Six decimals stand for a fraction that has more, unless the number itself is that small.
-    return any(abs(a - b) <= slack * min(1, 10 * abs(a)) for a, b in pairs)
+    return any(abs(a - b) * 10**6 <= min(Fraction(1), abs(10 * a)) for a, b in pairs)
 
 
 def _symbolic(gold: str, given: str) -> bool:
