@@ -19,6 +19,7 @@ from georeason_jax.text.sides import Side, left_side, right_side, words
 MAX_CHARACTERS = 100_000  # A longer step is not checked.
 
 _MAY_HOLD_ONE = re.compile(r"[=≈|]|\\approx|(?:is|equals|equal to) [-$\\(]*+\d")
+_ORDERS = ("<", ">", "≤", "≥", r"\le", r"\leq", r"\ge", r"\geq")
 _REMAINDER = re.compile(
     r"[\s,$]*+(?:with )?(?:a )?(?:remainder(?: of)?|[rR]) ?(\d{1,30})(?![.,]?\d)"
 )
@@ -73,6 +74,8 @@ def _equations(tokens: Sequence[Token]) -> Iterator[tuple[Side, Token, Side]]:
             is_whole = words(before) in ("", "so", "and", "then", "thus") and not words(after)
             if left.is_a_number or not is_whole:
                 left = left._replace(is_doubtful=True)
+        if tokens[start].text in _ORDERS and tokens[stop].text in _ORDERS:
+            left = left._replace(is_doubtful=True)  # "1/3 < x < 1/2 ≈ 0.33 < x < 0.5"
         yield left, sign, right
 
 

@@ -89,6 +89,7 @@ _SHORT_WORD = re.compile(
     r"|it|up|no|us|do|my|me|an|am|pm|°.?)(?:\^?[23²³])?",
     re.IGNORECASE,
 )
+_NEXT_WORD = re.compile(r" [^\W\d_]{2}")
 _ROW = re.compile(r" *\|(?:[ :-]|[^|\\]*+\|(?! ?[-+=<>\\])).*\|\s*+")  # Not |x| + 1 = |y|.
 _WORKING = re.compile(r"calculat|comput|expression|working|formula|operation", re.IGNORECASE)
 _RESULT = re.compile(r"\W*(?:result|value|answer|(?:sub)?total|amount|cost)\b", re.IGNORECASE)
@@ -120,7 +121,7 @@ def _is_word(text: str, match: re.Match[str], in_tex: bool) -> bool:
         return True
     is_attached = text[start - 1].isdigit() and word[0] != "/"
     if word in ("a", "A", "I"):
-        return not is_attached and text[match.end() + 1 : match.end() + 3].isalpha()
+        return not in_tex and not is_attached and bool(_NEXT_WORD.match(text, match.end()))
     if in_tex or (is_attached and (len(word) == 1 or not _SHORT_WORD.fullmatch(word))):
         return False
     return len(word.rstrip("^23²³")) > 2 or bool(_SHORT_WORD.fullmatch(word))

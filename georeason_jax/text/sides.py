@@ -144,9 +144,9 @@ def left_side(clause: Sequence[Token], opener: Token) -> Side | None:
         or (first and lead and tokens[first - 1].kind == "sign")
     )
     if tokens[start].text == "-":  # It may be a dash, or subtract from what came before.
-        is_doubtful |= (bool(lead) and not tokens[start].in_tex) or bool(
-            not start and opener.text == UNSURE_BREAK
-        )
+        is_spaced = start + 1 < len(tokens) and tokens[start].stop < tokens[start + 1].start
+        is_doubtful |= not tokens[start].in_tex and (bool(lead) or is_spaced)
+        is_doubtful |= not start and opener.text == UNSURE_BREAK
     side = _side(tokens[start:], is_doubtful, opener)
     if side and side.is_a_number and lead and not tokens[start].in_tex:  # "Day 2 = 3 + 4"
         return side._replace(is_doubtful=True)

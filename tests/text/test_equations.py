@@ -142,6 +142,9 @@ def test_chains_and_neighbours(step, expected):
         "3 bags of 4 + 2 = 14",
         "The price - 3 + 1 = 10",
         "Day 2 = 3 + 4",
+        r"\[ a\left(2 + \frac{1}{2}\right) = 10 \]",
+        r"Subtract. - \(9 - 2 = 7\)",
+        r"\( 1/4 < x < 1/2 \approx 0.25 < x < 0.5 \)",
         "9 - 2 is 3 more than 4.",
         "The number of divisors of 2^3 is 4.",
         # Not asserted.
