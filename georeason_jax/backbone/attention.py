@@ -4,8 +4,9 @@ The pack is a forest in depth-first order, so key j is visible to query i exactl
 `j <= i < ends[j]`, where `ends[j]` is the end of j's subtree.
 """
 
+from collections.abc import Callable
 from functools import partial
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import chex
 import jax
@@ -65,6 +66,18 @@ def tiled_attention(
     Returns:
         The output, shaped like `query`, and each row's log-sum-exp `(tokens, heads)`.
     """
+    return _differentiable(partial(_by_tiles, window=window), window, query, key, value, tiles)
+
+
+def _by_tiles(
+    query: jax.Array,
+    key: jax.Array,
+    value: jax.Array,
+    tiles: Tiles,
+    window: int | None,
+    reversible: bool = False,
+) -> tuple[jax.Array, jax.Array]:
+    """With `reversible`, loops have fixed lengths, and a backward pass computes scores again."""
     tokens, heads, size = query.shape
     chex.assert_shape([key, value], (jnp.size(tiles.ends), None, size))
     key_heads, height = key.shape[1], min(tokens, TILE)
@@ -111,12 +124,18 @@ def tiled_attention(
 
         branch = (count - spans * _SPAN > np.array(counts)).sum()
         rest = lax.switch(branch, branches, q, first, part(spans * _SPAN))
-        return lax.fori_loop(0, spans, add, rest) if key_tiles > _SPAN else rest
+        if key_tiles <= _SPAN:
+            return rest
+        if not reversible:
+            return lax.fori_loop(0, spans, add, rest)
+        step = jax.checkpoint(lambda n, sofar: lax.cond(n < spans, add, lambda _, x: x, n, sofar))
+        return lax.fori_loop(0, (key_tiles - 1) // _SPAN, step, rest)
 
     firsts = tiles.start + jnp.arange(0, tokens, height)
     # A tile past the last lies after every query, so it is hidden.
     visible = jnp.pad(jnp.asarray(tiles.visible), [(0, 0), (0, _SPAN)], constant_values=key_tiles)
-    results = lax.map(one_tile, (folded, firsts, visible, jnp.asarray(tiles.counts)))
+    rows = folded, firsts, visible, jnp.asarray(tiles.counts)
+    results = lax.map(jax.checkpoint(one_tile) if reversible else one_tile, rows)
     output, log_total = (
         x.reshape(len(x), heads, height, -1).transpose(0, 2, 1, 3).reshape(tokens, heads, -1)
         for x in results
@@ -133,6 +152,18 @@ def row_attention(
     implementation: Literal["cudnn", "xla"] = "cudnn",
 ) -> tuple[jax.Array, jax.Array]:
     """`tiled_attention` by cuDNN's fused kernel. One mask serves traces, prefixes and branches."""
+    kernel = partial(_by_rows, window=window, implementation=implementation)
+    return _differentiable(kernel, window, query, key, value, rows)
+
+
+def _by_rows(
+    query: jax.Array,
+    key: jax.Array,
+    value: jax.Array,
+    rows: Rectangle,
+    window: int | None,
+    implementation: Literal["cudnn", "xla"],
+) -> tuple[jax.Array, jax.Array]:
     ends, positions = jnp.asarray(rows.ends), jnp.asarray(rows.positions)
     allowed = jnp.arange(ends.shape[1])[None, :, None] < ends[:, None]
     if window is not None:
@@ -149,3 +180,39 @@ def row_attention(
         return_residual=True,
     )
     return output.reshape(query.shape), log_total.reshape(query.shape[:2]).astype(jnp.float32)
+
+
+def _as_tiles(rows: Rectangle) -> Tiles:
+    """The same pack, with every earlier tile listed as visible."""
+    count, length = jnp.shape(rows.ends)
+    ends = jnp.asarray(rows.ends) + length * jnp.arange(count)[:, None]
+    tiles = np.arange(count * length // TILE, dtype=np.int32)
+    visible = np.tile(tiles, (len(tiles), 1))
+    return Tiles(np.int32(0), ends.ravel(), jnp.ravel(rows.positions), visible, tiles + 1)
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(0, 1))
+def _differentiable(
+    kernel: Callable[..., Any], window: int | None, *inputs: Any
+) -> tuple[jax.Array, jax.Array]:
+    """`kernel(query, key, value, layout)`, with a derivative that the kernels themselves lack.
+
+    JAX cannot reverse a loop of variable length, and takes cuDNN's log-sum-exp for a constant.
+    """
+    return kernel(*inputs)
+
+
+@_differentiable.defjvp
+def _derivative(
+    kernel: Callable[..., Any], window: int | None, primals: tuple[Any, ...], tangents: Any
+) -> tuple[Any, Any]:
+    results, layout = _differentiable(kernel, window, *primals), primals[3]
+    tiles = _as_tiles(layout) if isinstance(layout, Rectangle) else layout
+
+    def exact(*inputs: jax.Array) -> tuple[jax.Array, jax.Array]:
+        # A key's gradient is a sum over all tiles of queries, which bfloat16 would round away.
+        query, key, value = (x.astype(jnp.float32) for x in inputs)
+        output, log_total = _by_tiles(query, key, value, tiles, window, reversible=True)
+        return output.astype(results[0].dtype), log_total
+
+    return results, jax.jvp(exact, tuple(primals[:3]), tuple(tangents[:3]))[1]

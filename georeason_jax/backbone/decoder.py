@@ -107,6 +107,9 @@ def run_block(
 
     With a `cache`, the new keys are written at `layout.start` and earlier ones are attended to.
     `Rectangle` selects cuDNN, which takes no cache.
+
+    It is differentiable at every length. In int8 and float8, derivatives are those of the block
+    with its rounded weights and unrounded activations, and those for the weights are refused.
     """
     chex.assert_shape(hidden, (None, architecture.width))
     tokens, dtype = len(hidden), attention_type(block)

@@ -2,11 +2,14 @@
 
 import math
 from functools import partial
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.custom_derivatives import SymbolicZero
+
+from georeason_jax.core.errors import InputError
 
 Precision = Literal["float32", "bfloat16", "int8", "float8"]
 
@@ -38,9 +41,13 @@ def _rotate(x: jax.Array) -> jax.Array:
     return (x.reshape(-1, size) @ np.float32(hadamard / size**0.5)).reshape(x.shape)
 
 
+def _before_rounding(x: jax.Array, dtype: jnp.dtype) -> jax.Array:
+    return _rotate(x.astype(jnp.float32)) if dtype == jnp.int8 else x.astype(jnp.float32)
+
+
 def _quantise(x: jax.Array, dtype: jnp.dtype) -> tuple[jax.Array, jax.Array]:
     """Symmetric rounding with one scale a row."""
-    x = _rotate(x.astype(jnp.float32)) if dtype == jnp.int8 else x.astype(jnp.float32)
+    x = _before_rounding(x, dtype)
     largest = 127.0 if dtype == jnp.int8 else float(jnp.finfo(dtype).max)
     scale = jnp.maximum(jnp.abs(x).max(axis=-1, keepdims=True), 1e-20) / largest
     scaled = x * (1 / scale)
@@ -58,14 +65,34 @@ def make_linear(weight: jax.Array, precision: Precision) -> Linear:
 
 
 def apply_linear(layer: Linear, x: jax.Array) -> jax.Array:
-    """`(tokens, in)` to `(tokens, out)` in float32. Quantised layers round each token alone."""
-    dtype = layer.weight.dtype
-    product = partial(jnp.einsum, "ti,oi->to", precision="highest" if dtype.itemsize == 4 else None)
+    """`(tokens, in)` to `(tokens, out)` in float32. Quantised layers round each token alone.
+
+    Derivatives pass straight through that rounding. Those for quantised weights are refused.
+    """
     if layer.scale is None:
-        y = product(x.astype(dtype), layer.weight, preferred_element_type=jnp.float32)
+        y = _product(x.astype(layer.weight.dtype), layer.weight)
     else:
-        rounded, scale = _quantise(x, dtype)
-        total = jnp.int32 if dtype == jnp.int8 else jnp.float32
-        y = product(rounded, layer.weight, preferred_element_type=total)
-        y = y.astype(jnp.float32) * scale * layer.scale
+        y = _quantised_product(x, layer.weight, layer.scale)
     return y if layer.bias is None else y + layer.bias
+
+
+def _product(x: jax.Array, weight: jax.Array) -> jax.Array:
+    precision = "highest" if weight.dtype.itemsize == 4 else None
+    total = jnp.int32 if weight.dtype == jnp.int8 else jnp.float32
+    return jnp.einsum("ti,oi->to", x, weight, precision=precision, preferred_element_type=total)
+
+
+@jax.custom_jvp
+def _quantised_product(x: jax.Array, weight: jax.Array, weight_scale: jax.Array) -> jax.Array:
+    rounded, scale = _quantise(x, weight.dtype)
+    return _product(rounded, weight).astype(jnp.float32) * scale * weight_scale
+
+
+@partial(_quantised_product.defjvp, symbolic_zeros=True)
+def _straight_through(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Any, Any]:
+    """Rounding is flat almost everywhere, so its own derivative would see only each row's scale."""
+    (_, weight, scale), (change, *of_weights) = primals, tangents
+    if not all(isinstance(each, SymbolicZero) for each in of_weights):
+        raise InputError(f"{weight.dtype} weights have no gradient; use float32 or bfloat16")
+    change = _before_rounding(change, weight.dtype)
+    return _quantised_product(*primals), _product(change, weight.astype(jnp.float32)) * scale
