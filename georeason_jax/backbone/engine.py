@@ -138,8 +138,6 @@ def _shard_counts() -> list[int]:
     return within + [n * local for n in range(1, hosts + 1) if hosts % n == 0]
 
 
-def shards_needed(weight_bytes: float) -> int:
-    """The fewest devices that hold the model with room to work."""
-    counts = _shard_counts()
-    limit = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
-    return next((n for n in counts if not limit or weight_bytes / n < 0.75 * limit), counts[-1])
+def device_room() -> tuple[list[int], int | None]:
+    """How many devices may share a copy of the model, and the bytes that JAX may use on each."""
+    return _shard_counts(), (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")

@@ -10,20 +10,20 @@ from functools import cached_property
 from importlib.util import find_spec
 from itertools import islice
 from pathlib import Path
-from typing import Any, Literal, TypeVar, get_args
+from typing import Any, TypeVar, get_args
 
 import jax
 import numpy as np
 
 from georeason_jax.backbone.architecture import Unsupported, context_length, read_architecture
-from georeason_jax.backbone.engine import Engine, JaxEngine, Needs, shards_needed
+from georeason_jax.backbone.engine import Engine, JaxEngine, Needs
 from georeason_jax.backbone.layout import Encoded, Layout, load_layout
 from georeason_jax.backbone.linear import Precision
 from georeason_jax.backbone.packing import Branches, Grid, Pack, make_pack, plan_grids, plan_packs
-from georeason_jax.backbone.precision import fastest_on_cpu, spare_memory, weight_bytes
+from georeason_jax.backbone.precision import Asked, Size, choose_plan, usual_plan
 from georeason_jax.backbone.readout import Columns, trace_rows
 from georeason_jax.backbone.rounded import ROUNDING, RoundedWeights
-from georeason_jax.backbone.source import ModelUnavailable, Source, locate
+from georeason_jax.backbone.source import Source, locate
 from georeason_jax.backbone.weights import Checkpoint, RandomCheckpoint
 from georeason_jax.core.cluster import ProcessGroup
 from georeason_jax.core.data import Origin
@@ -60,47 +60,38 @@ class Backbone:
         source: Source,
         config: Any,
         encoder: Layout,
-        precision: Precision | Literal["auto", "fastest"],
+        precision: Asked,
         shards: int | None,
         remote_code: bool,
     ) -> None:
-        self.source, self.encoder, self._config = source, encoder, config
+        self.encoder, self._config = encoder, config
         text, on_cpu = config.get_text_config(), jax.default_backend() == "cpu"
         self.blocks: int = text.num_hidden_layers
         self.width: int = text.hidden_size
         self.context = context_length(text)
-        # On a CPU, larger packs are no faster, and their buffers are paged in afresh on every call.
-        self.pack_tokens = 1024 if on_cpu else 16384
-        self.pack_rows = None if on_cpu else 8
         self._fine = on_cpu and self.width >= _WIDE
         self._vocabulary, self._remote_code = text.vocab_size, remote_code
         self._numbers = encoder.numbers[encoder.numbers < self._vocabulary]
         self._lock = threading.Lock()
-        exact = jax.config.values["jax_default_matmul_precision"] in ("highest", "float32")
-        self.precision: Precision = "float32" if on_cpu or exact else "bfloat16"
-        if precision != "auto" and precision != "fastest":
-            self.precision = precision
         self.jax_engine: JaxEngine | None = None
         try:
             if remote_code and getattr(config, "auto_map", None):
                 raise Unsupported("the model's own code")
-            architecture = read_architecture(config.to_dict())
+            architecture = read_architecture(settings := config.to_dict())
+            plan = choose_plan(source.name, Size.of(architecture, settings), precision, shards)
+            source = source.with_weights()  # Only now, when it is known that they fit.
             checkpoint = Checkpoint(source.weight_files())
+            self.jax_engine = JaxEngine(architecture, checkpoint, plan.precision, plan.shards)
         except Unsupported as reason:
             cause = f"{source.name}: the JAX decoder does not implement {reason}"
             if find_spec("torch") is None:
                 raise InputError(f"{cause}. Install PyTorch (the `torch` extra).") from None
             logger.warning("%s, so PyTorch runs it.", cause)
-            return
-        if on_cpu and precision == "fastest":
-            self.precision = fastest_on_cpu(self.width, checkpoint.bytes, spare := spare_memory())
-            if (needed := weight_bytes(checkpoint.bytes, self.precision)) > max(spare, 5e8):
-                raise ModelUnavailable(
-                    f"{source.name} needs {(needed - spare) / 1e9:.1f} GB more memory than is free."
-                )
-        self._shards = shards or shards_needed(weight_bytes(checkpoint.bytes, self.precision))
-        self.jax_engine = JaxEngine(architecture, checkpoint, self.precision, self._shards)
-        if (precision, self.precision, self._shards) == ("fastest", "int8", 1):
+            source, plan = source.with_weights(), usual_plan(precision, shards)
+        self.source, self.precision, self._shards = source, plan.precision, plan.shards
+        self.pack_tokens, self.pack_rows = plan.pack_tokens, plan.pack_rows
+        fastest_int8 = (precision, self.precision, self._shards) == ("fastest", "int8", 1)
+        if self.jax_engine and on_cpu and fastest_int8:
             rounded = RoundedWeights(cache_home() / "weights" / f"{source.identity}-{ROUNDING}")
             for weights in self.jax_engine.weights:
                 weights.rounded = rounded
@@ -111,27 +102,29 @@ class Backbone:
         model: str | Path,
         *,
         revision: str | None = None,
-        precision: Precision | Literal["auto", "fastest"] = "auto",
+        precision: Asked = "auto",
         shards: int | None = None,
         trust_remote_code: bool = False,
         layout: str = "answer",
+        content: str = "",
     ) -> "Backbone":
         """Opens a hub id or a folder. Each block's weights are read when first needed.
 
         Args:
             model: A hub id, or a folder made by `save_pretrained`.
             revision: A hub branch, tag or commit.
-            precision: Of the matrix products. `auto` is float32 on a CPU, else bfloat16.
-                `fastest` may also be bfloat16 or int8 on a CPU.
+            precision: Of the matrix products. `auto` is float32 on a CPU, else bfloat16, or int8
+                where that does not fit. `fastest` may also be bfloat16 or int8 on a CPU.
             shards: Devices for each copy of the model. By default, the fewest that hold it.
             trust_remote_code: Whether to run Python code that comes with the model.
             layout: `answer` reads a trace as the model's own answer, `review` also questions it.
+            content: An `Origin.content`. Another revision may then stand in for `revision`.
         """
         if precision not in (*get_args(Precision), "auto", "fastest"):
             raise InputError(f"precision is {precision!r}; choose from {get_args(Precision)}")
         refuse_forked()
         use_compile_cache()
-        source = locate(model, revision, trust_remote_code)
+        source = locate(model, revision, trust_remote_code, weights=False, content=content)
         config, encoder = load_layout(layout, source.folder, trust_remote_code)
         return cls(source, config, encoder, precision, shards, trust_remote_code)
 
@@ -149,6 +142,7 @@ class Backbone:
             self.encoder.text_format,
             self.encoder.name,
             "" if source.revision else self.encoder.identity,  # A commit covers the tokenizer.
+            source.content,
         )
 
     @property

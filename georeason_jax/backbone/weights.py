@@ -54,7 +54,6 @@ class Checkpoint:
     def __init__(self, files: Sequence[Path]) -> None:
         if not files:
             raise Unsupported("weights that are not safetensors")
-        self.bytes = 0
         self._places: dict[str, tuple[Path, str]] = {}
         for path in files:
             try:
@@ -62,7 +61,6 @@ class Checkpoint:
                     names = file.keys()
             except (SafetensorError, OSError) as error:
                 raise InputError(f"cannot read {path} ({error}); download it again") from error
-            self.bytes += path.stat().st_size
             self._places |= {re.sub(r"^(model|transformer)\.", "", n): (path, n) for n in names}
 
     def __contains__(self, name: str) -> bool:

@@ -23,6 +23,7 @@ class Origin:
         weights: Its hub commit, or a digest of its files. Empty when not known.
         text_format: The text around a prompt and its steps.
         tokenizer: A digest of a folder's tokenizer or, for vLLM's exports, the model that has it.
+        content: A digest of its config, weights and tokenizer, which every copy of them shares.
     """
 
     model: str
@@ -34,6 +35,7 @@ class Origin:
     text_format: str = ""
     layout: str = "answer"
     tokenizer: str = ""
+    content: str = ""
 
 
 @dataclass(frozen=True)

@@ -36,7 +36,8 @@ _ADAPT = "Move it to that model with `georeason adapt`."
 
 def check_origin(trained: Origin, given: Origin) -> None:
     """Refuses states of another model or text format. Precision may differ."""
-    if (trained.weights, trained.width) != (given.weights, given.width):
+    is_copy = trained.content and trained.content == given.content
+    if not is_copy and (trained.weights, trained.width) != (given.weights, given.width):
         raise InputError(
             f"the detector reads {trained.model} ({trained.weights[:8] or trained.width}), not "
             f"{given.model} ({given.weights[:8] or given.width}). {_ADAPT}"
@@ -52,9 +53,8 @@ def load_backbone(origin: Origin, model: str | Path | None = None, **options: An
     if origin.model == EXPORTED:
         raise InputError("this detector was trained on exported states, so it needs such states")
     revision = origin.revision if model in (None, origin.model) else None
-    backbone = Backbone.load(
-        model or origin.model, revision=revision, layout=origin.layout, **options
-    )
+    options |= {"revision": revision, "layout": origin.layout, "content": origin.content}
+    backbone = Backbone.load(model or origin.model, **options)
     backbone.encoder.match(origin.text_format)
     check_origin(origin, backbone.origin)
     return backbone
