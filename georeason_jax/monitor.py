@@ -1,8 +1,11 @@
 """Watches transformers' `generate`, from the states that the generating model already has."""
 
 import os
+import re
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from itertools import takewhile
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,12 +15,13 @@ from transformers import StoppingCriteria
 
 from georeason_jax.backbone.layout import number_ids
 from georeason_jax.backbone.readout import Columns, Predictions, as_numpy, read_token_states
+from georeason_jax.backbone.source import locate
 from georeason_jax.backbone.tokens import token_spans
 from georeason_jax.backbone.torch_engine import find_blocks
 from georeason_jax.core.data import StepData
 from georeason_jax.core.errors import InputError
 from georeason_jax.core.result import Result
-from georeason_jax.core.trace import Trace
+from georeason_jax.core.trace import Span, Trace
 from georeason_jax.readouts import readout
 from georeason_jax.scoring import Detector
 from georeason_jax.scoring.results import make_results
@@ -27,6 +31,18 @@ from georeason_jax.traces.options import SplitMode
 
 # JAX would take three quarters of a GPU as it starts, and leave the model none.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+# What ends each kind of block that is never split: maths, code and a tool's call.
+_CLOSERS = ("$$", "\\]", "`" * 8, "~" * 8, "</tool_call>")
+_ENVIRONMENT = re.compile(r"\\begin(\{\w+\*?\})")
+
+
+def finished_steps(text: str, split: SplitMode) -> list[Span]:
+    """The steps of a growing text that stay as they are, whether it goes on or closes a block."""
+    closers = [*_CLOSERS, *(rf"\end{name}" for name in set(_ENVIRONMENT.findall(text)))]
+    futures = [split_steps(f"{text}x\n{closer}", split) for closer in closers]
+    rivals = zip(split_steps(text, split), *futures, strict=False)
+    return [same[0] for same in takewhile(lambda steps: len(set(steps)) == 1, rivals)]
 
 
 @dataclass
@@ -38,7 +54,7 @@ class _Answer:
     offsets: list[tuple[int, int]] = field(default_factory=lambda: [(-1, 0)])
     decoder: Any = field(default_factory=lambda: DecodeStream(skip_special_tokens=True))
     steps: dict[tuple[int, int], Columns] = field(default_factory=dict)  # By range of tokens.
-    after_break: bool = False
+    judged: int = 0  # How many finished steps have been scored.
     ended: bool = False
     flagged: Result | None = None
 
@@ -47,6 +63,7 @@ class Monitor(StoppingCriteria):
     """A stopping criterion that ends each answer once one of its steps is flagged.
 
     Use it as a context manager around one call of `generate`, with sampling or greedy search.
+    Inside it `torch.compile` is off, since compiled code skips hooks that were added later.
 
     Args:
         detector: A causal detector of the `answer` layout, for this model.
@@ -64,12 +81,15 @@ class Monitor(StoppingCriteria):
         split: SplitMode = "paragraph",
         stop: bool = True,
     ) -> None:
-        config = model.config.get_text_config()
-        if detector.trained.origin.model == EXPORTED:
+        model = getattr(model, "_orig_mod", model)  # A compiled model generates with this one.
+        config, origin = model.config.get_text_config(), detector.trained.origin
+        if origin.model == EXPORTED:
             raise InputError("exported states name no block to watch; train with --model")
         if split not in ("paragraph", "line"):
             raise InputError(f"split is {split!r}; a growing text has paragraphs or lines")
-        detector.check_states(model.name_or_path, detector.block, config.hidden_size)
+        name = model.name_or_path
+        is_copy = (Path(name) / "config.json").is_file() and locate(name).content == origin.content
+        detector.check_states(origin.model if is_copy else name, detector.block, config.hidden_size)
         detector.check_causal()
         self._trained, self._model, self._split, self._stop = detector.trained, model, split, stop
         self._readouts = [readout(name) for name in detector.trained.columns]
@@ -85,6 +105,7 @@ class Monitor(StoppingCriteria):
         self._hidden: list[Any] = []
         self._logits: list[Any] = []
         self._before: Any = None
+        self._hooks.enter_context(torch.compiler.set_stance("force_eager"))
         self._hooks.enter_context(self._block.register_forward_hook(self._keep_hidden))
         self._hooks.enter_context(self._model.register_forward_hook(self._keep_logits))
         return self
@@ -129,14 +150,14 @@ class Monitor(StoppingCriteria):
         # A token may hold only the first bytes of a character.
         answer.offsets.append((len(answer.text), len(answer.text) + max(len(piece), 1)))
         answer.text += piece
-        # A step is known to be over when the next one starts.
-        if self._stop and answer.after_break and piece.strip():
-            result = self._score(row, split_steps(answer.text, self._split)[:-1])
+        if self._stop and "\n" in piece:
+            steps = finished_steps(answer.text, self._split)
+            result = self._score(row, steps) if len(steps) > answer.judged else None
+            answer.judged = len(steps)
             if result and result.first_error is not None:
                 answer.flagged, answer.ended = result, True
-        answer.after_break = "\n" in piece or (answer.after_break and not piece.strip())
 
-    def _score(self, row: int, characters: list[tuple[int, int]]) -> Result | None:
+    def _score(self, row: int, characters: list[Span]) -> Result | None:
         if not characters:
             return None
         answer = self._answers[row]

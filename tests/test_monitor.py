@@ -1,16 +1,18 @@
+import shutil
 from dataclasses import replace
 
 import numpy as np
 import pytest
 import support
 
-from georeason_jax import Detector, InputError
+from georeason_jax import Detector, InputError, Trace
 from georeason_jax.detectors import recipes
+from georeason_jax.traces import split_steps
 
 torch = pytest.importorskip("torch")
-from transformers import AutoModelForCausalLM, AutoTokenizer  # noqa: E402
+from transformers import AutoModelForCausalLM, AutoTokenizer, CompileConfig  # noqa: E402
 
-from georeason_jax.monitor import Monitor  # noqa: E402
+from georeason_jax.monitor import Monitor, finished_steps  # noqa: E402
 
 FRESH = support.marked_traces(30, seed=3)
 WRONG = next(t for t in FRESH if 0 <= t.label < len(t.steps) - 1)
@@ -28,7 +30,7 @@ def parts(tiny_model, data_file, tmp_path_factory):
     return Detector.load(out), AutoModelForCausalLM.from_pretrained(tiny_model), tokenizer
 
 
-def write(parts, traces, **options):
+def write(parts, traces, generation=None, **options):
     """Makes the model generate these answers, in one batch."""
     _, model, tokenizer = parts
     chats = [[{"role": "user", "content": trace.prompt}] for trace in traces]
@@ -45,6 +47,7 @@ def write(parts, traces, **options):
             pad_token_id=end,
             stopping_criteria=[monitor],
             prefix_allowed_tokens_fn=lambda row, ids: [answers[row][len(ids) - start]],
+            **generation or {},
         )
     return monitor.results(), tokenizer.batch_decode(output[:, start:], skip_special_tokens=True)
 
@@ -66,6 +69,70 @@ def test_it_stops_only_the_answer_that_goes_wrong(parts):
     assert WRONG.steps[WRONG.label] in cut
     assert WRONG.steps[WRONG.label + 1] not in cut
     assert not parts[1]._forward_hooks
+
+
+@pytest.mark.parametrize(
+    ("split", "gap"), [("line", "\n"), ("line", "\n\n"), ("paragraph", "\n\n")]
+)
+def test_it_stops_one_token_after_the_break_that_ends_a_flagged_step(parts, split, gap):
+    steps = [*WRONG.steps[: WRONG.label + 1], "1", "2", "3", "4"]
+    [result], [cut] = write(
+        parts, [Trace(WRONG.prompt, steps, response=gap.join(steps))], split=split
+    )
+    assert result.first_error == WRONG.first_error == len(result.steps) - 1
+    assert cut in (gap.join(steps[:-4]) + "\n\n", gap.join(steps[:-3]))
+
+
+BLOCKS = [
+    "$$\na = 1\n\nb = 2\n$$",
+    "\\[\na = 1\n\nb = 2\n\\]",
+    "\\begin{align*}\na &= 1 \\\\\n\nb &= 2\n\\end{align*}",
+    "```python\na = 1\n\nb = 2\n```",
+    "<tool_call>\n{\n\n}\n</tool_call>",
+]
+
+
+@pytest.mark.parametrize("split", ["line", "paragraph"])
+def test_a_finished_step_is_a_step_of_the_whole_text_and_is_known_at_its_break(split):
+    rng, pieces = np.random.default_rng(0), [*BLOCKS, "So 1 + 2 = 3.", "It is $5.", "</think>"]
+    for _ in range(20):
+        text = "".join(p + rng.choice(["\n", "\n\n"]) for p in rng.choice(pieces, 5)) + "\nDone."
+        whole = split_steps(text, split)
+        for stop in (place + 1 for place, letter in enumerate(text) if letter == "\n"):
+            known = finished_steps(text[:stop], split)
+            assert known == whole[: len(known)]
+            gap = "\n" if split == "line" else "\n\n"
+            in_call = text[:stop].count("<tool_call>") > text[:stop].count("</tool_call>")
+            assert in_call or len(known) >= sum(text[b:stop].startswith(gap) for _, b in whole)
+
+
+def test_it_never_stops_inside_display_maths(parts):
+    steps = [*WRONG.steps[: WRONG.label], f"\\[\n{WRONG.steps[WRONG.label] * 2}\nx = 1\n\\]", "So."]
+    trace = Trace(WRONG.prompt, steps, response="\n".join(steps))
+    [result], [cut] = write(parts, [trace], split="line")
+    assert result.first_error == WRONG.label
+    assert [step.text for step in result.steps] == steps[:-1]
+    assert cut == "\n".join(steps[:-1]) + "\nS"
+
+
+def test_a_model_that_was_compiled_with_a_static_cache_gives_the_same_scores(parts, tiny_model):
+    detector, _, tokenizer = parts
+    model, config = AutoModelForCausalLM.from_pretrained(tiny_model), CompileConfig()
+    # transformers compiles only on accelerators, unless told.
+    config.backend, config.mode, config._compile_all_devices = "eager", None, True
+    static = {"cache_implementation": "static", "compile_config": config}
+    model.generate(torch.tensor([[5, 6]]), max_length=1024, max_time=0.5, **static)
+    assert hasattr(model, "_compiled_call")
+    [expected], _ = write(parts, [RIGHT])
+    for each in (model, torch.compile(model, backend="eager")):
+        [found], _ = write((detector, each, tokenizer), [RIGHT], static)
+        risks = ([step.p_step_wrong for step in result.steps] for result in (found, expected))
+        np.testing.assert_allclose(*risks, rtol=1e-2)
+
+
+def test_a_copy_of_the_model_in_another_folder_is_watched(parts, tiny_model, tmp_path):
+    copy = AutoModelForCausalLM.from_pretrained(shutil.copytree(tiny_model, tmp_path / "copy"))
+    assert write((parts[0], copy, parts[2]), [WRONG]) == write(parts, [WRONG])
 
 
 def test_beams_and_other_models_are_refused(parts, other_model):
