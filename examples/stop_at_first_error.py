@@ -14,7 +14,8 @@ PROMPT = "What is the sum of all two-digit multiples of 7? Work step by step."
 def write_steps(backbone: Backbone, prompt: str, most_tokens: int) -> Iterator[str]:
     """Greedy decoding, which yields each paragraph as soon as it ends."""
     tokenizer, generator = backbone.encoder.tokenizer, Generator(backbone)
-    tokens = tokenizer(backbone.encoder.render(prompt), add_special_tokens=False)["input_ids"]
+    opening = backbone.encoder.chat([("user", prompt)])
+    tokens = tokenizer(opening, add_special_tokens=False)["input_ids"]
     start, yielded, steps = len(tokens), 0, [""]
     for _ in range(most_tokens):
         token = int(generator.next_logits(np.array(tokens)).argmax())

@@ -4,6 +4,7 @@ With --run, also says which assumptions hold on the scores of a real run.
 """
 
 import argparse
+import json
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -12,6 +13,7 @@ from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
 from georeason_jax import InputError, geometry, theory
+from georeason_jax.detectors.catalogue import THEORY
 
 WIDTH, RANK = 12, 3
 # Correct states are standard normal. First errors are shifted, and wider along three axes.
@@ -133,9 +135,17 @@ def plot(checks: list[Check], path: Path) -> None:
 
 
 def report_run(run: Path) -> None:
-    path = run / "theory.npz"
+    path, metrics = run / "theory.npz", run / "metrics.json"
     if not path.is_file():
-        raise InputError(f"{path} does not exist; give a run with a teacher and a student")
+        if not metrics.is_file():
+            raise InputError(f"{run} is not a finished run; give the --out of `georeason train`")
+        tested = json.loads(metrics.read_text())["detectors"]
+        lacking = ", ".join(name for name in THEORY if name not in tested) or path.name
+        raise InputError(
+            f"{run} lacks {lacking}. The theorems are about the paper's detectors: train with "
+            f"`--detectors {' '.join(THEORY)}` on traces that mark their first wrong step, "
+            "without --distil-from or --to-first-error"
+        )
     with np.load(path) as saved:
         names = "transport", "teacher", "student", "threshold", "mask", "labels"
         findings = theory.check_assumptions(*(saved[name] for name in names))
@@ -148,7 +158,7 @@ def report_run(run: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=Path("runs"), help="folder for the plot")
-    parser.add_argument("--run", type=Path, help="a run folder that holds theory.npz")
+    parser.add_argument("--run", type=Path, help=f"a run that has {', '.join(THEORY)}")
     args = parser.parse_args()
     if args.run:
         try:
