@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from georeason_jax import Backbone, InputError
+from georeason_jax.backbone import decoder
 from georeason_jax.backbone.attention import Rectangle, plan_tiles, row_attention, tiled_attention
 from georeason_jax.backbone.decoder import run_block
 from georeason_jax.backbone.linear import apply_linear, make_linear
@@ -99,7 +100,8 @@ def test_a_block_against_finite_differences(block_loss, exact):
 @pytest.mark.parametrize(
     ("precision", "tolerance"), [("bfloat16", 0.02), ("int8", 0.05), ("float8", 0.2)]
 )
-def test_a_block_at_lower_precisions(block_loss, exact, precision, tolerance):
+def test_a_block_at_lower_precisions(block_loss, exact, precision, tolerance, monkeypatch):
+    monkeypatch.setattr(decoder, "_CPU_NEURONS", 64 * 576)  # The MLP in parts, as in a real model.
     found = jax.jit(jax.grad(block_loss(precision)))(normal(1152, 32))
     assert error(found, exact) < tolerance
 
