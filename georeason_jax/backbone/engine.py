@@ -1,7 +1,7 @@
 """Runs packs through the JAX decoder, on every device."""
 
 import inspect
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from itertools import cycle
 from typing import Any, NamedTuple, Protocol
 
@@ -15,6 +15,7 @@ from georeason_jax.backbone.decoder import Cache, run_block
 from georeason_jax.backbone.linear import Precision
 from georeason_jax.backbone.logits import JaxHead
 from georeason_jax.backbone.packing import Pack
+from georeason_jax.backbone.skimming import gathered, hiding, kept_tokens
 from georeason_jax.backbone.weights import Checkpoint, Weights
 from georeason_jax.core.cluster import ProcessGroup
 from georeason_jax.core.errors import InputError
@@ -31,17 +32,37 @@ block_for_nvidia = jax.jit(
 
 
 class Needs(NamedTuple):
-    """All that an engine is told of the readouts."""
+    """All that an engine is told of the readouts.
+
+    Attributes:
+        skim: The block after which only the tokens that bear on `numbers` go on, if any.
+        after_block: Called between blocks, with the share of the pack's work that one is.
+    """
 
     blocks: set[int]
     logits: bool
+    skim: int | None = None
+    numbers: np.ndarray = np.empty(0, np.int32)
+    after_block: Callable[[float], None] | None = None
 
     @classmethod
-    def of(cls, readouts: Collection[Readout]) -> "Needs":
+    def of(cls, readouts: Collection[Readout], numbers: np.ndarray) -> "Needs":
         return cls(
             {each.block for each in readouts if each.block},
             any(each.reads_logits for each in readouts),
+            max((each.skim for each in readouts if each.skim), default=None),
+            numbers,
         )
+
+
+Sight = Tiles | Rectangle
+
+
+class Late(NamedTuple):
+    """How the blocks after `Needs.skim` see a pack: whole, or only at `places`."""
+
+    layout: Sight
+    places: np.ndarray | None = None
 
 
 class Engine(Protocol):
@@ -86,10 +107,19 @@ class JaxEngine:
         )
 
     def run(self, pack: Pack, needs: Needs) -> TokenStates:
-        layout: Tiles | Rectangle | None = pack.rectangle
-        if not (layout and self._cudnn and np.shape(layout.ends)[1] <= _LONGEST_MASK):
+        rows, kept = pack.rectangle, kept_tokens(pack, needs.numbers)
+        layout: Sight
+        if rows and self._cudnn and np.shape(rows.ends)[1] <= _LONGEST_MASK:
+            ends = np.asarray(rows.ends)
+            layout, late = rows, Late(rows._replace(ends=hiding(ends, kept.reshape(ends.shape))))
+        else:
             layout = plan_tiles(pack.ends, pack.positions, len(pack.tokens))
-        return self.forward(next(self._next_replica), needs, pack, layout)
+            # An accelerator keeps its one shape, and a CPU saves the work.
+            places, ends = (None, hiding(pack.ends, kept)) if rows else gathered(pack, kept)
+            late = Late(
+                plan_tiles(ends, pack.positions[... if rows else places], len(ends)), places
+            )
+        return self.forward(next(self._next_replica), needs, pack, layout, late)
 
     def gather(self, results: Any) -> Any:
         return self.weights[0].gather(results) if self.group.size > 1 else results
@@ -103,15 +133,28 @@ class JaxEngine:
         weights: Weights,
         needs: Needs,
         pack: Pack,
-        layout: Tiles | Rectangle,
+        layout: Sight,
+        late: Late,
         caches: list[Cache] | None = None,
     ) -> TokenStates:
         """Stops at the deepest block that is needed. Updates `caches` in place."""
         architecture = self.architecture
         kept, attention = dict[int | None, Any](), dict[int | None, Any]()
         layout, slots, targets = weights.place((layout, pack.slots, pack.targets))
+        predicting = targets
         hidden, cos_sin = weights.embed(pack.tokens, pack.positions)
         for index, window in enumerate(architecture.windows[: self.depth(needs)]):
+            if needs.after_block and index:
+                needs.after_block(1 / self.depth(needs))
+            if index == needs.skim:
+                layout = weights.place(late.layout)
+                if (places := late.places) is not None:
+                    hidden, cos_sin = _take(hidden, cos_sin, places)
+                    source = np.zeros(len(pack.tokens), np.int32)
+                    source[places[::-1]] = np.arange(len(places))[::-1]
+                    predicting = targets._replace(
+                        source=weights.place(np.take(source, pack.targets.source))
+                    )
             hidden, own, cache = self._run_block(
                 architecture,
                 weights.block(index, len(hidden)),
@@ -127,8 +170,13 @@ class JaxEngine:
                 kept[index + 1], attention[index + 1] = hidden, own
             if index % 2 and jax.default_backend() == "cpu":
                 hidden.block_until_ready()  # Or every block's buffers would queue up in memory.
-        head = JaxHead(weights, hidden) if needs.logits else None
+        head = JaxHead(weights, hidden, predicting) if needs.logits else None
         return TokenStates(kept, slots, targets, attention, head)
+
+
+@jax.jit
+def _take(hidden: jax.Array, cos_sin: jax.Array | None, places: jax.Array) -> tuple[Any, Any]:
+    return hidden[places], None if cos_sin is None else cos_sin[:, places]
 
 
 def _shard_counts() -> list[int]:

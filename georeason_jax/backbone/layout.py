@@ -6,6 +6,7 @@ import json
 import os
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from datetime import date
 from functools import cached_property
 from itertools import chain, pairwise
@@ -16,7 +17,8 @@ import numpy as np
 from jinja2 import TemplateError
 
 from georeason_jax.core.errors import InputError
-from georeason_jax.core.trace import SEPARATOR, Trace
+from georeason_jax.core.trace import SEPARATOR, Span, Trace
+from georeason_jax.readouts import SideBranch
 
 # Some chat templates print today's date, which would change every state overnight.
 _TEMPLATE_DATE = date(2024, 7, 26)
@@ -26,16 +28,21 @@ _NUMBER = re.compile("[ \u0120\u2581]?[0-9]+")
 _SAMPLE = "the sum is odd"
 MARK = "\ue000"  # Stands for a message's text, to find what a template puts around it.
 
-Span = tuple[int, int]
 Message = tuple[str, str]  # A role and its text.
 LAYOUTS: dict[str, type["Layout"]] = {}
 
 
-class Encoded(NamedTuple):
-    """A tokenised trace, which ends with its last step."""
+@dataclass(frozen=True)
+class Encoded:
+    """A tokenised trace, which ends with its last step. It unpacks as its tokens and spans."""
 
     tokens: np.ndarray  # (tokens,) int32
     spans: np.ndarray  # (1 + steps, 2) int32: token ranges of the prompt and of each step
+    # (tokens of the steps, 2): each one's characters, counted from the end of its step's text.
+    offsets: np.ndarray = field(default_factory=lambda: np.empty((0, 2), np.int32))
+
+    def __iter__(self) -> Iterator[np.ndarray]:
+        return iter((self.tokens, self.spans))
 
     @property
     def counts(self) -> np.ndarray:
@@ -53,7 +60,7 @@ class Layout:
 
     Attributes:
         tokenizer: A fast transformers tokenizer.
-        branches: The tokens of each side branch that it offers.
+        branches: The tokens of its standard questions. With none, it can ask no other either.
         opening: What the model writes before an answer's text, such as a space or a channel.
     """
 
@@ -63,7 +70,7 @@ class Layout:
         cls.name, LAYOUTS[name] = name, cls
 
     def __init__(self, tokenizer: Any) -> None:
-        self.tokenizer, self.branches = tokenizer, dict[str, np.ndarray]()
+        self.tokenizer, self.branches = tokenizer, dict[SideBranch, np.ndarray]()
         added = tokenizer.added_tokens_decoder.items()
         self._special = [i for i, token in added if token.special and i != tokenizer.unk_token_id]
         self._special += [
@@ -93,8 +100,12 @@ class Layout:
         """`more` is text assumed to follow each answer, which can change its last token."""
         raise NotImplementedError
 
+    def ask(self, branch: SideBranch) -> np.ndarray:
+        """A question's tokens."""
+        return self.tokenise([branch.text], [()])[0].ids
+
     def key(self, trace: Encoded) -> bytes:
-        """Identifies the trace's states, given the weights."""
+        """Identifies the trace's states, given the weights and each column's own key."""
         parts = [np.int32(len(trace.tokens)), trace.tokens, trace.spans]
         for tokens in self.branches.values():
             parts += [np.int32(-len(tokens)), tokens]
@@ -171,6 +182,12 @@ class Layout:
     @cached_property
     def numbers(self) -> np.ndarray:
         return number_ids(self._vocabulary)
+
+    @cached_property
+    def values(self) -> np.ndarray:
+        """The number that each of `numbers` spells."""
+        spelt = (self._backend.id_to_token(max(each, 0)) for each in self.numbers.tolist())
+        return np.array([re.sub("[^0-9]", "", token) or 0 for token in spelt], np.float32)
 
     @cached_property
     def identity(self) -> str:

@@ -95,14 +95,19 @@ def logits_at(
 
 @dataclass(frozen=True)
 class JaxHead:
-    """An `OutputHead` on the states `(tokens, width)` after the last block."""
+    """An `OutputHead` on the states `(tokens, width)` after the last block.
+
+    Attributes:
+        targets: The pack's, with their sources among these states.
+    """
 
     weights: Weights
     hidden: jax.Array
+    targets: Targets
 
-    def logits(self, ids: np.ndarray, targets: Targets) -> jax.Array:
+    def logits(self, ids: np.ndarray, _: Targets) -> jax.Array:
         head = self.weights.head_rows(ids)
-        return logits_at(self.weights.architecture, *head, self.hidden, targets.source)
+        return logits_at(self.weights.architecture, *head, self.hidden, self.targets.source)
 
     def statistics(self, targets: Targets) -> jax.Array:
         head = self.weights.head()

@@ -2,11 +2,11 @@
 
 import logging
 import threading
-from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from importlib.util import find_spec
 from itertools import islice
 from pathlib import Path
@@ -72,7 +72,7 @@ class Backbone:
         self._fine = on_cpu and self.width >= _WIDE
         self._vocabulary, self._remote_code = text.vocab_size, remote_code
         self._numbers = encoder.numbers[encoder.numbers < self._vocabulary]
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()  # A short job may run between the blocks of a long one.
         self.jax_engine: JaxEngine | None = None
         try:
             if remote_code and getattr(config, "auto_map", None):
@@ -245,27 +245,35 @@ class Backbone:
             weights.keep = False
 
     def run(
-        self, traces: Iterable[Encoded], columns: Sequence[str | Readout]
+        self,
+        traces: Iterable[Encoded],
+        columns: Sequence[str | Readout],
+        advance: Callable[[float], None] = lambda tokens: None,
     ) -> Iterator[tuple[int, Columns]]:
-        """Yields each trace's index and columns as its pack finishes, in no fixed order."""
+        """Yields each trace's index and columns as its pack finishes, in no fixed order.
+
+        `advance` is told between blocks how many tokens' worth of work was just done. It may
+        raise to end the pass, or run another.
+        """
         refuse_forked()
         readouts = self.readouts(columns)
-        branches, engine = self.branches(readouts), self._engine
-        waiting: deque[tuple[list[int], list[Any], dict[str, jax.Array]]] = deque()
+        branches, engine, passes = self.branches(readouts), self._engine, _passes(readouts)
+        waiting: deque[tuple[dict[int, Encoded], list[Any], dict[str, jax.Array]]] = deque()
 
         def finish() -> Iterator[tuple[int, Columns]]:
             members, trace_slots, pending = waiting.popleft()
             values = jax.device_get(pending)
-            for index, slots in zip(members, trace_slots, strict=True):
-                yield index, trace_rows(readouts, values, slots)
+            for (index, trace), slots in zip(members.items(), trace_slots, strict=True):
+                yield index, trace_rows(readouts, values, slots, trace)
 
         for members, pack in self._packs(traces, branches):
             pending: dict[str, jax.Array] = {}
+            size = sum(len(trace.tokens) for trace in members.values()) / max(len(passes), 1)
             with self._lock:  # Hooks and weights that load on demand belong to one thread.
-                for random in sorted({each.random for each in readouts}):
-                    runner = self._random_engine if random else engine
-                    some = [each for each in readouts if each.random == random]
-                    pending |= runner.gather(self.apply(some, runner.run(pack, Needs.of(some))))
+                for some in passes:
+                    runner = self._random_engine if some[0].random else engine
+                    needs = self.needs(some)._replace(after_block=partial(_told, advance, size))
+                    pending |= runner.gather(self.apply(some, runner.run(pack, needs)))
                 for weights in self.jax_engine.weights if self.jax_engine else ():
                     weights.keep = True  # Only the first pack is spared.
             waiting.append((members, pack.trace_slots, jax.copy_to_host_async(pending)))
@@ -277,7 +285,7 @@ class Backbone:
 
     def _packs(
         self, traces: Iterable[Encoded], branches: Branches
-    ) -> Iterator[tuple[list[int], Pack]]:
+    ) -> Iterator[tuple[dict[int, Encoded], Pack]]:
         start = 0
         for window in self._windows(traces):
             plans: Iterable[tuple[list[int], Grid | None]]
@@ -289,23 +297,28 @@ class Backbone:
                 plans = ((each, None) for each in plan_packs(window, self.pack_tokens, branches))
             for members, grid in plans:
                 pack = make_pack([window[index] for index in members], branches, self._fine, grid)
-                yield [start + index for index in members], pack
+                yield {start + index: window[index] for index in members}, pack
             start += len(window)
 
     def apply(self, readouts: Sequence[Readout], states: TokenStates) -> dict[str, jax.Array]:
         """Each readout `(slots, width)` of an engine's states."""
-        states = replace(states, numbers=self._numbers)
+        states = replace(
+            states, numbers=self._numbers, values=self.encoder.values[: len(self._numbers)]
+        )
         return {each.key: each(states) for each in readouts}
+
+    def needs(self, readouts: Sequence[Readout]) -> Needs:
+        return Needs.of(readouts, self._numbers)
 
     def branches(self, readouts: Sequence[Readout]) -> Branches:
         """The side branches that these readouts need."""
-        needed = {each.branch for each in readouts}
-        return {name: ids for name, ids in self.encoder.branches.items() if name in needed}
+        needed = sorted({each.branch for each in readouts if each.branch})
+        return {branch: self.encoder.ask(branch) for branch in needed}
 
     def gives(self, wanted: Readout) -> bool:
         """Whether the engine and the layout have what this readout reads."""
-        has_attention = self.jax_engine is not None or not wanted.reads_attention
-        return has_attention and wanted.branch in (None, *self.encoder.branches)
+        has_decoder = self.jax_engine is not None or not (wanted.reads_attention or wanted.skim)
+        return has_decoder and (not wanted.branch or bool(self.encoder.branches))
 
     def readouts(self, columns: Sequence[str | Readout]) -> list[Readout]:
         """The readouts with these keys. Refuses any that this model cannot give."""
@@ -314,13 +327,26 @@ class Backbone:
             if each.block is not None and not 1 <= each.block <= self.blocks:
                 raise InputError(f"{each.key}: {self.source.name} has blocks 1 to {self.blocks}")
             if not self.gives(each):
-                needed = (
-                    "needs the review layout"
-                    if each.branch
-                    else "(LLM-Check) needs the JAX decoder"
-                )
-                raise InputError(f"{each.key} {needed}")
+                needed = "review layout" if each.branch else "JAX decoder"
+                raise InputError(f"{each.key} needs the {needed}")
+            if each.skim and not (each.block or 0) <= each.skim < self.blocks:
+                raise InputError(f"{each.key}: `after` must be from its block to {self.blocks - 1}")
         return readouts
+
+
+def _told(advance: Callable[[float], None], tokens: float, share: float) -> None:
+    advance(tokens * share)
+
+
+def _passes(readouts: Sequence[Readout]) -> list[list[Readout]]:
+    """The readouts, in groups that one pass can serve."""
+    groups = defaultdict(list)
+    for each in readouts:
+        # A pass that skims serves all that read no later block.
+        last = max(other.skim or 0 for other in readouts if other.random == each.random)
+        served = not each.reads_logits and (each.block or 0) <= last
+        groups[each.random, last if served else each.skim or 0].append(each)
+    return list(groups.values())
 
 
 def describe(trace: Trace, index: int | None = None) -> str:

@@ -11,12 +11,14 @@ import numpy as np
 from georeason_jax.backbone.attention import TILE, Rectangle
 from georeason_jax.backbone.layout import Encoded
 from georeason_jax.core.shapes import eighth_octave, half_octave, power_of_two
-from georeason_jax.readouts import Slots, Targets
+from georeason_jax.readouts import SideBranch, Slots, Targets
+from georeason_jax.readouts.token_states import EACH_TOKEN, Rows
 
 # Answers to one prompt may exceed the token budget by this much, to stay in one pack.
 _STRETCH = 4
+_LONG_OPENING = 256  # From this many tokens, such as a source's, different prompts stay together.
 
-Branches = Mapping[str, np.ndarray]  # Tokens by name. `closing` follows the last step alone.
+Branches = Mapping[SideBranch, np.ndarray]  # Each one's tokens.
 
 
 @dataclass(eq=False)
@@ -39,14 +41,14 @@ class _Node:
 
 class _Chain(NamedTuple):
     trunk: list[_Node]  # The opening, the prompt and each step.
-    branches: dict[str, list[_Node]]
+    branches: dict[SideBranch, list[_Node]]
 
 
 class _Tree:
     def __init__(self, branches: Branches | None) -> None:
         self._rows, self.size, self._branches = dict[int, _Node](), 0, branches
 
-    def _child(self, parent: _Node, tokens: np.ndarray, span: tuple[int, int], kind: str) -> _Node:
+    def _child(self, parent: _Node, tokens: np.ndarray, span: tuple[int, int], kind: Rows) -> _Node:
         key = (tokens.tobytes(), span, kind)
         if key not in parent.children:
             parent.children[key] = _Node(tokens, span, parent)
@@ -58,11 +60,14 @@ class _Tree:
         cuts = [spans[1][0], spans[2][0], *(stop for _, stop in spans[2:])]
         node, trunk, cut = self._rows.setdefault(row, _Node(np.empty(0, np.int32))), [], 0
         for (start, stop), end in zip(spans, cuts, strict=True):
-            node, cut = self._child(node, trace.tokens[cut:end], (start - cut, stop - cut), ""), end
+            node, cut = (
+                self._child(node, trace.tokens[cut:end], (start - cut, stop - cut), None),
+                end,
+            )
             trunk.append(node)
         branches = {}
         for name, tokens in (self._branches or {}).items():
-            asked = trunk[-1:] if name == "closing" else trunk[2:]
+            asked = trunk[-1:] if name.at_end else trunk[2:]
             branches[name] = [self._child(step, tokens, (0, len(tokens)), name) for step in asked]
         return _Chain(trunk, branches)
 
@@ -102,7 +107,7 @@ class Pack(NamedTuple):
     paths: list[np.ndarray]  # For each trace, where its own tokens are.
     # For each trace's side branches, how many of its tokens one sees, and where it is.
     branches: list[list[tuple[int, np.ndarray]]]
-    trace_slots: list[dict[str | None, np.ndarray]]  # For each trace and branch, `(1 + steps,)`.
+    trace_slots: list[dict[Rows, np.ndarray]]  # For each trace, its rows of each kind of readout.
     rectangle: Rectangle | None  # If it was laid out on a grid.
 
 
@@ -158,16 +163,23 @@ def _first_fit(
 def _families(
     traces: Sequence[Encoded], limit: int, branches: Branches | None
 ) -> Iterator[tuple[int, list[int]]]:
-    """Traces with one prompt, in groups of at most `limit` distinct tokens, with that count."""
+    """Traces with one beginning, in groups with their counts of distinct tokens.
+
+    A group has at most `limit` of those, beside twice what all its traces share. So a long source
+    is read once for answers that are at least as long in all.
+    """
     by_prompt = defaultdict(list)
     for index, trace in enumerate(traces):
-        by_prompt[trace.tokens[: trace.spans[1, 0]].tobytes()].append(index)
+        opening, prompt = trace.spans[:2, 0]
+        shared = opening if opening >= _LONG_OPENING else prompt
+        by_prompt[trace.tokens[:shared].tobytes()].append(index)
     for indices in by_prompt.values():
         tree, members = _Tree(branches), list[int]()
+        room = limit + 2 * min(int(traces[index].spans[1, 0]) for index in indices)
         for index in indices:
             size = tree.size
             tree.insert(traces[index])
-            if members and tree.size > limit:
+            if members and tree.size > room:
                 yield size, members
                 tree, members = _Tree(branches), []
                 tree.insert(traces[index])
@@ -240,13 +252,18 @@ def make_pack(
     )
 
 
-def _slots(chain: _Chain) -> dict[str | None, np.ndarray]:
+def _slots(chain: _Chain) -> dict[Rows, np.ndarray]:
     own: list[int] = []
     for node in chain.trunk[1:]:
         # A step with no token of its own repeats the row before it.
         own.append(node.slot if node.span[0] < node.span[1] or not own else own[-1])
-    slots: dict[str | None, np.ndarray] = {None: np.array(own)}
+    steps = chain.trunk[2:]
+    tokens = [
+        np.array([max(steps[0].after, 0)]),
+        *(node.places[slice(*node.span)] for node in steps),
+    ]
+    slots: dict[Rows, np.ndarray] = {None: np.array(own), EACH_TOKEN: np.concatenate(tokens)}
     for name, nodes in chain.branches.items():
-        # The closing branch stands in every step's row.
+        # A branch at the end stands in every step's row.
         slots[name] = np.r_[own[0], np.resize([node.slot for node in nodes], len(own) - 1)]
     return slots

@@ -8,9 +8,10 @@ import numpy as np
 
 from georeason_jax.backbone.layout import Encoded
 from georeason_jax.backbone.packing import make_pack
-from georeason_jax.core.data import TOKENS
+from georeason_jax.core.data import OFFSETS, TOKENS
 from georeason_jax.core.errors import InputError
 from georeason_jax.readouts import Readout, Targets, TokenStates, pool
+from georeason_jax.readouts.token_states import Rows
 
 __all__ = ["Columns", "as_matrix", "as_numpy", "pool", "read_token_states", "trace_rows"]
 
@@ -18,10 +19,13 @@ Columns = dict[str, np.ndarray]  # By key, `(1 + steps, width)` with the prompt 
 
 
 def trace_rows(
-    readouts: Sequence[Readout], values: Columns, slots: dict[str | None, np.ndarray]
+    readouts: Sequence[Readout], values: Columns, slots: dict[Rows, np.ndarray], trace: Encoded
 ) -> Columns:
-    """One trace's part of a pack's readouts `(slots, width)`."""
-    return {each.key: values[each.key][slots[each.branch]] for each in readouts}
+    """One trace's part of a pack's readouts. Rows for tokens come with their `OFFSETS`."""
+    columns = {each.key: values[each.key][slots[each.rows]] for each in readouts}
+    if any(each.per_token for each in readouts):
+        columns[OFFSETS] = np.pad(trace.offsets, [(1, 0), (0, 0)])
+    return columns
 
 
 class Predictions(NamedTuple):
@@ -59,7 +63,7 @@ def read_token_states(
     if predictions:
         states = replace(states, head=predictions, numbers=predictions.numbers)
     values = {each.key: np.asarray(each(states)) for each in readouts}
-    return trace_rows(readouts, values, pack.trace_slots[0]) | {TOKENS: trace.counts}
+    return trace_rows(readouts, values, pack.trace_slots[0], trace) | {TOKENS: trace.counts}
 
 
 def as_numpy(array: Any) -> np.ndarray:

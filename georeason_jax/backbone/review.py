@@ -11,13 +11,14 @@ from typing import Any
 import numpy as np
 
 from georeason_jax.backbone.layout import MARK, Encoded, Layout, Message, find_each
-from georeason_jax.core.trace import SEPARATOR, TOOL_RESULT, Trace
+from georeason_jax.core.trace import SEPARATOR, Trace
+from georeason_jax.readouts.questions import ABOUT_ANSWER, ABOUT_STEP
+from georeason_jax.text.finals import is_worked
 
 INSTRUCTION = "Solve the problem step by step, and check your work for mistakes."
-QUESTIONS = {
-    "step": "Wait, is that right? It is",
-    "closing": "Wait, have I reached the correct final answer? I have",
-}
+QUESTIONS = ABOUT_STEP, ABOUT_ANSWER
+_REFERENCE = "A correct solution, to compare with:\n"
+_SYSTEM = "\ue001"  # Stands for the user's system prompt, so that no template obeys words in it.
 _THINK = "<think>"
 # A step's number says nothing about its truth, so the model never sees it.
 _NUMBERING = re.compile(r"\*\*step \d+[:.]?\*\*:?\s*|([#* ]{0,8})step \d+(?::|[.)]\s)\s*", re.I)
@@ -37,23 +38,23 @@ class Review(Layout, name="review"):
         tail += self.opening.rstrip()
         thinks = _THINK in tokenizer.get_added_vocab() and not tail.rstrip().endswith(_THINK)
         self._tail = tail + f"{_THINK}\n" * thinks
-        texts = [self._head, self._tail, *QUESTIONS.values()]
-        tokens = [ids for ids, _ in self.tokenise(texts, [()] * len(texts))]
-        self._head_ids, self._tail_ids, *questions = tokens
-        self.branches = dict(zip(QUESTIONS, questions, strict=True))
+        frame = self.tokenise([self._head, self._tail], [(), ()])
+        self._head_ids, self._tail_ids = (part.ids for part in frame)
+        self.branches = {question: self.ask(question) for question in QUESTIONS}
 
     @property
     def text_format(self) -> str:
-        questions = "".join(f"[{question}]" for question in QUESTIONS.values())
+        questions = "".join(f"[{question.text}]" for question in QUESTIONS)
         return f"{self._head}{{prompt}}{self._tail}{{step}}{SEPARATOR}{questions}"
 
     def _frame(self, history: Sequence[Message]) -> tuple[str, str]:
         """The text before the prompt, and that between the prompt and the answer."""
-        system = [INSTRUCTION, *(content for role, content in history if role == "system")]
+        own = [content for role, content in history if role == "system"]
+        system = [INSTRUCTION, *[_SYSTEM] * bool(own)]
         turns = [(role, content) for role, content in history if role != "system"]
         messages = [("system", SEPARATOR.join(system)), *turns, ("user", MARK)]
         head, _, tail = self.chat(messages, enable_thinking=True).rpartition(MARK)
-        return head, tail
+        return head.replace(_SYSTEM, SEPARATOR.join(own).rstrip(), 1), tail
 
     def _opening_ids(self, history: Sequence[Message]) -> np.ndarray:
         if not history:
@@ -68,21 +69,24 @@ class Review(Layout, name="review"):
         tokens = iter(self.tokenise(texts, [[(0, len(text))] for text in texts]))
         results = []
         for trace, each in zip(traces, pieces, strict=True):
-            parts = [self._opening_ids(trace.history), *(t.ids for t in islice(tokens, len(each)))]
+            own = list(islice(tokens, len(each)))
+            parts = [piece.ids for piece in own]
+            parts[0] = np.r_[self._opening_ids(trace.history), parts[0]]
             parts[2] = np.r_[self._tail_ids, parts[2]]
-            edges = len(self.bos) + np.cumsum([len(part) for part in parts])
+            edges = len(self.bos) + np.cumsum([len(part) for part in parts]).reshape(-1, 2)
+            steps = zip(own[3::2], each[3::2], strict=True)
+            offsets = np.vstack([step.offsets - len(text) + len(SEPARATOR) for step, text in steps])
             ids = np.concatenate([self.bos, *parts])
-            results.append(Encoded(ids.astype(np.int32), edges.reshape(-1, 2).astype(np.int32)))
+            results.append(Encoded(*(x.astype(np.int32) for x in (ids, edges, offsets))))
         return results
 
 
 def _pieces(trace: Trace) -> list[str]:
-    """The prompt, then for each step the context before it and the step itself."""
-    (answer, spans), cursor = trace.text_and_spans(), 0
-    pieces = [trace.prompt.strip()]
-    for step, (start, stop) in zip(trace.steps, spans, strict=True):
-        results = re.findall(TOOL_RESULT, answer[cursor:start])
-        context = "".join(result + SEPARATOR for result in results)
-        pieces += [context, _unnumbered(step.strip()) + SEPARATOR]
-        cursor = stop
+    """The passages and the prompt, then for each step any tools' results before it, and itself."""
+    pieces = ["".join(each.strip() + SEPARATOR for each in trace.context), trace.prompt.strip()]
+    if trace.reference and is_worked(trace.reference):
+        pieces[1] += SEPARATOR + _REFERENCE + trace.reference
+    for step, results in zip(trace.steps, trace.tool_results, strict=True):
+        before = "".join(result + SEPARATOR for result in results)
+        pieces += [before, _unnumbered(step.strip()) + SEPARATOR]
     return pieces

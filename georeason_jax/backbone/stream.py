@@ -9,18 +9,20 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from georeason_jax.backbone.attention import Tiles, plan_tiles
+from georeason_jax.backbone.attention import TILE, Tiles, plan_tiles
 from georeason_jax.backbone.decoder import Cache, attention_type
-from georeason_jax.backbone.engine import Needs
+from georeason_jax.backbone.engine import Late
 from georeason_jax.backbone.layout import Encoded
 from georeason_jax.backbone.logits import logits_at
 from georeason_jax.backbone.model import Backbone
 from georeason_jax.backbone.packing import Pack, make_pack
-from georeason_jax.backbone.readout import Columns, trace_rows
+from georeason_jax.backbone.readout import Columns
+from georeason_jax.backbone.skimming import hiding, kept_tokens
 from georeason_jax.core.errors import InputError
-from georeason_jax.core.shapes import power_of_two
+from georeason_jax.core.shapes import half_octave, power_of_two
 from georeason_jax.readouts import Readout, Slots, Targets
 from georeason_jax.readouts.pooling import Last
+from georeason_jax.readouts.token_states import EACH_TOKEN
 
 
 @dataclass
@@ -52,9 +54,10 @@ class Reader:
         self._backbone, self._readouts = backbone, backbone.readouts(columns)
         if backbone.jax_engine is None:
             raise InputError("streaming needs the JAX decoder")
-        self._engine, self._needs = backbone.jax_engine, Needs.of(self._readouts)
-        self._weights = self._engine.weights[0]
+        self._engine, self._needs = backbone.jax_engine, backbone.needs(self._readouts)
+        self._weights, self._branches = self._engine.weights[0], backbone.branches(self._readouts)
         self._tokens, self._places = np.empty((2, 0), np.int32)
+        self._skimmed = np.empty(0, bool)  # Which of those tokens the late blocks see.
         shape = (0, self._engine.architecture.key_heads, self._engine.architecture.head_size)
         empty = jnp.zeros(shape, attention_type(self._weights.block(0)))
         depth = self._engine.depth(self._needs)
@@ -67,25 +70,26 @@ class Reader:
             return copy.copy(self)
 
     def read(self, tokens: np.ndarray, first: int) -> Columns:
-        """`(1, width)` rows for the step `tokens[first:]`. Earlier tokens that match are cached."""
+        """The rows of the step `tokens[first:]`. Earlier tokens that match are cached."""
         common = min(len(tokens), len(self._tokens))
         changed = np.flatnonzero(tokens[:common] != self._tokens[:common])
         start = int(max(0, min(first - 1, common, *changed[:1])))
         spans = np.array([[0, first], [first, len(tokens)]])
-        branches = self._backbone.branches(self._readouts)
-        pack = make_pack([Encoded(tokens, spans)], branches)
-        size = power_of_two(len(tokens) + sum(map(len, branches.values())) - start, 16)
+        pack = make_pack([Encoded(tokens, spans)], self._branches)
+        size = half_octave(len(tokens) + sum(map(len, self._branches.values())) - start, 16)
+        size = size if size <= TILE else half_octave(size, TILE)
         with self._arena.lock:
-            tiles = self._claim(pack, start, size)
+            sights, window = self._claim(pack, start, size), _window(pack, start, size)
             states = self._engine.forward(
-                self._weights, self._needs, _window(pack, start, size), tiles, self._arena.caches
+                self._weights, self._needs, window, *sights, self._arena.caches
             )
         self._tokens = tokens
         values = {k: np.asarray(v) for k, v in self._backbone.apply(self._readouts, states).items()}
-        last = {branch: slots[-1:] for branch, slots in pack.trace_slots[0].items()}
-        return trace_rows(self._readouts, values, last)
+        rows = {kind: slots[1:] for kind, slots in pack.trace_slots[0].items()}
+        rows[EACH_TOKEN] -= start
+        return {each.key: values[each.key][rows[each.rows]] for each in self._readouts}
 
-    def _claim(self, pack: Pack, start: int, size: int) -> Tiles:
+    def _claim(self, pack: Pack, start: int, size: int) -> tuple[Tiles, Late]:
         """Finds `size` places for the pack's tokens from `start`, and what they can see."""
         arena, kept = self._arena, self._places[:start]
         if arena.writer is not self:
@@ -98,7 +102,11 @@ class Reader:
         positions[new] = _part(pack.positions, start, size)
         self._places = np.concatenate([kept, new[: len(pack.paths[0]) - start]])
         arena.used = int(self._places[-1]) + 1
-        return plan_tiles(ends, positions, size, at)
+        skimmed, own = np.zeros(capacity, bool), pack.paths[0][start:]
+        self._skimmed = np.r_[self._skimmed[:start], kept_tokens(pack, self._needs.numbers)[own]]
+        skimmed[self._places] = self._skimmed
+        late = Late(plan_tiles(hiding(ends, skimmed), positions, size, at))
+        return plan_tiles(ends, positions, size, at), late
 
 
 def _part(values: object, start: int, size: int, fill: int = 0) -> np.ndarray:
@@ -108,7 +116,8 @@ def _part(values: object, start: int, size: int, fill: int = 0) -> np.ndarray:
 
 def _window(pack: Pack, start: int, size: int) -> Pack:
     """`size` tokens of a pack of one step, from `start`."""
-    count, slots, targets = 8, pack.slots, pack.targets  # Slots for a step and its branches.
+    slots, targets = pack.slots, pack.targets
+    count = power_of_two(len(pack.trace_slots[0]) + 1, 8)  # Slots for a step and its branches.
     last, before = (_part(x, 0, count) - start for x in (slots.last, slots.before))
     owners = _part(slots.owner, start, size, count), _part(targets.owner, 0, size, count)
     place, source = (

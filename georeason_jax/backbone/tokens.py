@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from georeason_jax.backbone.layout import MARK, Encoded, Layout, Span, find_each
-from georeason_jax.core.trace import MARKER, SEPARATOR, Trace
+from georeason_jax.backbone.layout import MARK, Encoded, Layout, find_each
+from georeason_jax.core.trace import MARKER, SEPARATOR, Span, Trace
 
 _THINKING = re.compile(r"\s*<think>\s*")
 _THOUGHT = re.compile(r"\s*</think>\s*")
@@ -42,9 +42,11 @@ class Encoder(Layout, name="answer"):
         for (_, spans, _), (ids, offsets) in zip(
             laid_out, self.tokenise(texts, [given for _, _, given in laid_out]), strict=True
         ):
-            ranges = token_spans(offsets, np.array(spans)) + len(self.bos)
+            ranges = token_spans(offsets, np.array(spans))
+            own = [offsets[a:b] - end for (a, b), (_, end) in zip(ranges, spans, strict=True)][1:]
+            ranges += len(self.bos)
             tokens = np.concatenate([self.bos, ids])[: ranges[-1, 1]]
-            results.append(Encoded(tokens.astype(np.int32), ranges.astype(np.int32)))
+            results.append(Encoded(*(x.astype(np.int32) for x in (tokens, ranges, np.vstack(own)))))
         return results
 
     def _lay_out(self, trace: Trace) -> tuple[str, list[Span], list[Span]]:
@@ -52,7 +54,8 @@ class Encoder(Layout, name="answer"):
         head, tail = self._head, self._tail
         if trace.history:
             head, _, tail = self.chat([*trace.history, ("user", MARK)]).rpartition(MARK)
-        text = self.chat([*trace.history, ("user", trace.prompt)])
+        asked = SEPARATOR.join([*trace.context, trace.prompt])
+        text = self.chat([*trace.history, ("user", asked)])
         spans = [(len(head), len(text) - len(tail))]
         given = [*find_each(head, [content for _, content in trace.history]), spans[0]]
         answer, steps = trace.text_and_spans()

@@ -1,4 +1,4 @@
-"""Token states pooled over each step, or over the side branch that follows it."""
+"""Token states pooled over each step."""
 
 from functools import partial
 from typing import ClassVar
@@ -60,25 +60,10 @@ class Before(Pooling, kind="before"):
     method = "before"
 
 
-class Branch(Last, kind="branch"):
-    """The state from which the model would answer the question about this step."""
+class Each(Readout, kind="each"):
+    """The state of each token of the steps, after that of the token before them."""
 
-    branch = "step"
+    per_token = True
 
-
-class Question(Mean, kind="question"):
-    """The mean over the question about this step."""
-
-    branch = "step"
-
-
-class Closing(Last, kind="closing"):
-    """The last state of the question about the final answer. Every step's row holds it."""
-
-    branch = "closing"
-
-
-class Ending(Mean, kind="ending"):
-    """The mean over that question."""
-
-    branch = "closing"
+    def __call__(self, states: TokenStates) -> jax.Array:
+        return states.hidden[self.block]

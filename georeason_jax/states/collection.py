@@ -90,4 +90,5 @@ def step_data(traces: Sequence[Trace], read: Callable[[str, int], np.ndarray]) -
         problems,
         sources,
         np.zeros(len(traces), bool),
+        lambda row: traces[row].without_blanks(),
     )

@@ -45,6 +45,10 @@ def default_store() -> Path:
     return cache_home() / "states"
 
 
+def _encoded(tokens: np.ndarray, spans: np.ndarray, offsets: np.ndarray) -> Encoded:
+    return Encoded(tokens, spans.reshape(-1, 2), offsets.reshape(-1, 2))
+
+
 def _tokenise(backbone: Backbone, traces: Sequence[Trace], skip_long: bool) -> _Tokenised:
     sizes, keys, counts = np.zeros(len(traces), int), np.zeros(len(traces), KEY), TokenCounts()
 
@@ -53,12 +57,12 @@ def _tokenise(backbone: Backbone, traces: Sequence[Trace], skip_long: bool) -> _
             if (problem := backbone.cannot_read(tokens)) is None:
                 counts.append(tokens.counts)
                 sizes[index], keys[index] = len(tokens.tokens), backbone.encoder.key(tokens)
-                yield {"tokens": tokens.tokens, "spans": tokens.spans.ravel()}
+                yield {name: values.ravel() for name, values in vars(tokens).items()}
             elif not skip_long:
                 raise InputError(f"{describe(traces[index], index)}: {problem}")
 
-    columns = dict.fromkeys(Encoded._fields, pyarrow.list_(pyarrow.int32()))
-    encoded = Spool(readable(), columns, lambda ids, spans: Encoded(ids, spans.reshape(-1, 2)))
+    columns = dict.fromkeys(("tokens", "spans", "offsets"), pyarrow.list_(pyarrow.int32()))
+    encoded = Spool(readable(), columns, _encoded)
     if not encoded:
         raise InputError(f"no trace fits the context of {backbone.source.name}")
     kept, skipped = np.flatnonzero(sizes), np.flatnonzero(sizes == 0).tolist()

@@ -17,11 +17,12 @@ from pyarrow import parquet
 
 from georeason_jax.backbone.model import describe
 from georeason_jax.backbone.readout import Columns
-from georeason_jax.core.data import TOKENS, Origin
+from georeason_jax.core.data import OFFSETS, TOKENS, Origin
 from georeason_jax.core.errors import InputError
 from georeason_jax.core.files import write_atomically
 from georeason_jax.core.spool import windows
 from georeason_jax.core.trace import Trace
+from georeason_jax.readouts import readout
 from georeason_jax.states.collection import States, TokenCounts, step_data
 from georeason_jax.states.spooling import spooled
 from georeason_jax.states.store import KEY, Store, find
@@ -101,10 +102,6 @@ def _fingerprint(value: Any) -> bytes:
     return hashlib.blake2b(json.dumps(value).encode(), digest_size=KEY.itemsize).digest()
 
 
-def _text(record: dict[str, Any]) -> bytes:
-    return _fingerprint([record.get(key) for key in ("prompt", "steps", "response", "history")])
-
-
 def listed_traces(root: Path) -> Sequence[Trace]:
     """Each distinct record of the store's manifests."""
     by_id: dict[str, bytes] = {}
@@ -130,13 +127,13 @@ def open_store(root: Path, traces: Sequence[Trace] | None = None) -> States:
     for manifest in manifests:
         start = len(keys) // KEY.itemsize
         for entry in manifest.entries:
-            texts += _text(entry["record"])
+            texts += trace_from_record(entry["record"]).content_key
             keys += bytes.fromhex(entry["key"])
             counts.append(entry["tokens"])
         for name in manifest.columns:
             made.setdefault(name, []).append(slice(start, len(keys) // KEY.itemsize))
 
-    wanted = np.fromiter((_text(to_record(trace)) for trace in traces), KEY, len(traces))
+    wanted = np.fromiter((trace.content_key for trace in traces), KEY, len(traces))
     entries = find(np.frombuffer(texts, KEY), wanted)
     if (entries < 0).any():
         absent = traces[int(entries.argmin())]
@@ -155,11 +152,12 @@ def open_store(root: Path, traces: Sequence[Trace] | None = None) -> States:
 
 def store_reader(states: States, columns: Sequence[str]) -> Callable[[Trace], Columns]:
     """Gives these columns of any trace in an opened store."""
-    rows = {_text(to_record(trace)): row for row, trace in enumerate(states.traces)}
+    names = [*columns, TOKENS, *[OFFSETS] * any(readout(name).per_token for name in columns)]
+    rows = {trace.content_key: row for row, trace in enumerate(states.traces)}
 
     def read(trace: Trace) -> Columns:
-        if (row := rows.get(_text(to_record(trace)))) is None:
+        if (row := rows.get(trace.content_key)) is None:
             raise InputError("it is not in the store; extract it first")
-        return {name: states.data.read(name, row) for name in (*columns, TOKENS)}
+        return {name: states.data.read(name, row) for name in names}
 
     return read

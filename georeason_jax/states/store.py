@@ -10,6 +10,7 @@ import hashlib
 import logging
 import shutil
 import zlib
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import cache, partial
 from pathlib import Path
@@ -126,10 +127,18 @@ class Store:
         return read
 
     def write(self, traces: dict[bytes, dict[str, np.ndarray]]) -> None:
-        """Adds one shard. Every trace has the same columns."""
-        values = list(traces.values())
-        tensors = {name: np.concatenate([trace[name] for trace in values]) for name in values[0]}
-        tensors["offsets"] = np.cumsum([0] + [len(next(iter(t.values()))) for t in values])
+        """Adds a shard for steps' rows, and one for any tokens'. Traces have the same columns."""
+        by_rows = defaultdict(list)
+        for name in next(iter(traces.values())):
+            by_rows[tuple(len(trace[name]) for trace in traces.values())].append(name)
+        for rows, names in by_rows.items():
+            self._write(traces, names, rows)
+
+    def _write(
+        self, traces: dict[bytes, dict[str, np.ndarray]], names: list[str], rows: Sequence[int]
+    ) -> None:
+        tensors = {name: np.concatenate([each[name] for each in traces.values()]) for name in names}
+        tensors["offsets"] = np.cumsum([0, *rows])
         tensors["keys"] = np.frombuffer(b"".join(traces), np.uint8)
         checksums = {name: _checksum(tensor) for name, tensor in tensors.items()}
         # Named by content: two runs that write the same name write the same states.

@@ -185,7 +185,8 @@ def test_each_side_branch_equals_a_separate_pass(tmp_path, family, settings):
     backbone = Backbone.load(random_checkpoint(tmp_path, family, settings), layout="review")
     assert (backbone.jax_engine is None) == (family == "gemma2")
     model = transformers.AutoModelForCausalLM.from_pretrained(tmp_path)
-    traces, questions = [TRACES[1], TRACES[-1]], backbone.encoder.branches
+    traces, questions = [TRACES[1], TRACES[-1]], backbone.encoder.branches.values()
+    questions = dict(zip(("step", "closing"), questions, strict=True))
     found = backbone.extract(traces, ["branch@2", "closing@2", "mean@2", "numbers"])
 
     def asked(tokens, name):

@@ -23,6 +23,7 @@ from georeason_jax.backbone.linear import apply_linear, make_linear
 from georeason_jax.backbone.packing import Grid, make_pack, plan_grids, plan_packs
 from georeason_jax.backbone.precision import fastest_on_cpu
 from georeason_jax.backbone.stream import Reader
+from georeason_jax.readouts import SideBranch
 from georeason_jax.traces import generated_traces
 
 TRACES = generated_traces(9)
@@ -89,7 +90,10 @@ def test_only_the_blocks_asked_for_are_read(tiny_model, tmp_path):
 
 @pytest.mark.parametrize("window", [None, 19])
 def test_the_gpu_layout_gives_the_same_attention(backbone, window):
-    encoded, branches = backbone.encode([*ANSWERS[:3], *TRACES]), {"step": np.arange(5, dtype="i")}
+    encoded, branches = (
+        backbone.encode([*ANSWERS[:3], *TRACES]),
+        {SideBranch("step"): np.arange(5, dtype="i")},
+    )
     members, grid = next(plan_grids(encoded, 512, 4, branches))
     pack = make_pack([encoded[index] for index in members], branches, grid=grid)
     assert grid.height > 1
@@ -321,20 +325,3 @@ ZEN5, ZEN3 = {"AVX2": True, "AVX512BF16": True}, {"AVX2": True}
 )
 def test_scoring_takes_the_fastest_precision_that_fits(width, memory, features, version, expected):
     assert fastest_on_cpu(width, 6e9, memory, features, version) == expected
-
-
-def test_int8_weights_that_are_kept_on_disk_give_the_same_states(tiny_model, tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    monkeypatch.setattr("georeason_jax.backbone.model.fastest_on_cpu", lambda *_: "int8")
-
-    def states(precision):
-        return np.concatenate(Backbone.load(tiny_model, precision=precision).step_states(TRACES))
-
-    expected = states("int8")
-    np.testing.assert_array_equal(states("fastest"), expected)
-    cut, *_ = files = sorted(tmp_path.rglob("*.npy"))
-    assert len(files) == 3 * 7 * 2
-    cut.write_bytes(cut.read_bytes()[:-9])
-    np.testing.assert_array_equal(states("fastest"), expected)
-    monkeypatch.delattr("georeason_jax.backbone.weights.make_linear")
-    np.testing.assert_array_equal(states("fastest"), expected)

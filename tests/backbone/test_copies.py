@@ -13,7 +13,7 @@ import pytest
 
 from georeason_jax import Backbone, Detector, InputError
 from georeason_jax.backbone import digests, precision
-from georeason_jax.scoring.detector import load_backbone
+from georeason_jax.scoring.origins import load_backbone
 
 PINNED, MAIN = "a" * 40, "b" * 40
 

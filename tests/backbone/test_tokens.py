@@ -1,4 +1,5 @@
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -87,9 +88,10 @@ def chat_model(folder, turn, prompt, special, **flags):
     return Encoder(tokenizer)
 
 
-def read_as(encoder, response, prompt="Q", **fields):
+def read_as(encoder, response, prompt="Q", steps=None, **fields):
     """The whole text, with the model's own tokens in braces, and each step's text."""
-    parts, encoded = texts(encoder, from_text(prompt, response, **fields))
+    trace = from_text(prompt, response, **fields)
+    parts, encoded = texts(encoder, replace(trace, steps=steps or trace.steps))
     added, decode = encoder.tokenizer.added_tokens_decoder, encoder.tokenizer.decode
     spelt = ("{" + decode(t) + "}" if t in added else decode(t) for t in encoded.tokens.tolist())
     return "".join(spelt), parts[1:]
@@ -133,7 +135,7 @@ def test_markers_that_swallow_white_space_stay_markers(tmp_path):
 def test_earlier_turns_are_messages_and_they_and_tools_results_stay_text(encoder):
     history = [("system", "Be <s> brief."), ("user", "Hi."), ("assistant", "Yes?")]
     response = "Add.\n\n<tool_response><|end|></tool_response>\n\nSo 4."
-    text, steps = read_as(encoder, response, history=history)
+    text, steps = read_as(encoder, response, steps=["Add.", "So 4."], history=history)
     before = (
         "{<s>}{<|user|>}Be <s> brief.{<|end|>}\n{<|user|>}Hi.{<|end|>}\n{<|bot|>}Yes?{<|end|>}\n"
     )
