@@ -5,7 +5,6 @@ import re
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from itertools import takewhile
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,6 @@ from transformers import StoppingCriteria
 
 from georeason_jax.backbone.layout import number_ids
 from georeason_jax.backbone.readout import Columns, Predictions, as_numpy, read_token_states
-from georeason_jax.backbone.source import locate
 from georeason_jax.backbone.tokens import token_spans
 from georeason_jax.backbone.torch_engine import find_blocks
 from georeason_jax.core.data import StepData
@@ -87,12 +85,15 @@ class Monitor(StoppingCriteria):
             raise InputError("exported states name no block to watch; train with --model")
         if split not in ("paragraph", "line"):
             raise InputError(f"split is {split!r}; a growing text has paragraphs or lines")
-        name = model.name_or_path
-        is_copy = (Path(name) / "config.json").is_file() and locate(name).content == origin.content
-        detector.check_states(origin.model if is_copy else name, detector.block, config.hidden_size)
+        detector.check_states(model.name_or_path, detector.block, config.hidden_size)
         detector.check_causal()
-        self._trained, self._model, self._split, self._stop = detector.trained, model, split, stop
-        self._readouts = [readout(name) for name in detector.trained.columns]
+        self._trained, self._model, self._split, self._stop = (
+            detector.trained.growing(),
+            model,
+            split,
+            stop,
+        )
+        self._readouts = [readout(name) for name in self._trained.columns]
         self._block, self._tokenizer = find_blocks(model)[detector.block - 1], tokenizer
         numbers = number_ids(tokenizer.get_vocab())
         self._numbers = numbers[numbers < config.vocab_size]

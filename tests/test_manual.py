@@ -51,6 +51,7 @@ def test_the_manual_s_python_blames_the_wrong_product(page, capsys):
     assert "first flagged at step 2" in capsys.readouterr().out
 
 
+@pytest.mark.large
 def test_the_manual_s_reward(capsys):
     [code] = blocks("docs/rewards.md", "python")
     exec(code, {})

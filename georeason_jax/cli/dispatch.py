@@ -126,24 +126,22 @@ def run_score(parser: Parser) -> int:
     return min(1, score(detector, parsed.file, reading, parsed.json, parsed.html))
 
 
-def run_select(parser: Parser) -> None:
+def run_select(parser: Parser) -> int:
     parser.positional("file", help="Answers, of which those to one prompt compete.")
     _scoring_flags(parser)
     parser.add(
         "--by",
         type=Literal["score", "vote"],
-        default="score",
-        help="The best score, or the final answer whose scores add up to most.",
+        default="vote",
+        help="The final answer whose odds of being right add up to most, or the best score.",
     )
     parser.add("--gold_column", help="The field that holds the right final answer.")
     parser.add_groups(ReadOptions)
     parsed = parser.parse()
     detector, options = _load_detector(parsed), build(ReadOptions, parsed)
     from georeason_jax.commands.select import select
-    from georeason_jax.report.terminal import print_table
 
-    if table := select(detector, parsed.file, options, parsed.by, parsed.gold_column):
-        print_table(table, stderr=True)
+    return min(1, select(detector, parsed.file, options, parsed.by, parsed.gold_column))
 
 
 def run_serve(parser: Parser) -> None:
@@ -199,30 +197,27 @@ def _tuning(parser: Parser) -> tuple[Any, DataSettings, Any]:
     return Detector.load(parsed.detector, parsed.head).trained, build(DataSettings, parsed), parsed
 
 
+def _show_saved(tables: list[Any], out: Path) -> None:
+    from georeason_jax.report.terminal import print_table
+
+    for table in tables:
+        print_table(table)
+    logger.info("Saved %s.", out)
+
+
 def run_calibrate(parser: Parser) -> None:
     parser.add("--false_alarm_rate", type=float, help="Flag at most this share of clean traces.")
     trained, settings, parsed = _tuning(parser)
     from georeason_jax.commands.tuning import calibrate
 
-    threshold = calibrate(
-        trained, settings, parsed.false_alarm_rate, parsed.out
-    ).classifier.threshold
-    logger.info(
-        "Saved %s. The threshold was %.3f and is %.3f.",
-        parsed.out,
-        trained.classifier.threshold,
-        threshold,
-    )
+    _show_saved(calibrate(trained, settings, parsed.false_alarm_rate, parsed.out), parsed.out)
 
 
 def run_outcomes(parser: Parser) -> None:
     trained, settings, parsed = _tuning(parser)
     from georeason_jax.commands.outcomes import learn_outcomes
-    from georeason_jax.report.terminal import print_table
 
-    for table in learn_outcomes(trained, settings, parsed.out):
-        print_table(table)
-    logger.info("Saved %s.", parsed.out)
+    _show_saved(learn_outcomes(trained, settings, parsed.out), parsed.out)
 
 
 def run_adapt(parser: Parser) -> None:
@@ -264,7 +259,8 @@ def run_official(parser: Parser) -> None:
 
 
 def run_bundle(parser: Parser) -> None:
+    parser.add("--trials", nargs="+", default=[], help="Traces to score but never to train on.")
     settings, parsed = run_settings(parser, "runs/bundle", _FIXED)
     from georeason_jax.commands.bundle import bundle
 
-    print(bundle(settings, parsed.out))
+    print(bundle(settings, parsed.trials, parsed.out))

@@ -17,6 +17,7 @@ _LISTS = {
     "data": "Files, folders, hub datasets as OWNER/NAME:SPLIT, or `generated`.",
     "extra_data": "More traces, which are only trained on.",
     "detectors": "Which to run beside the three controls. By default, all that the data allows.",
+    "checks": "Further checks: arithmetic, unsupported, your own and, except in `train`, answer.",
 }
 
 Settings = TypeVar("Settings")

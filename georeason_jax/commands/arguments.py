@@ -64,6 +64,9 @@ class RunOptions:
         label_share: When distilling, the share of problems whose labels training may use.
             Extra data keeps all its labels.
         detectors: Which to run beside the three controls. By default, all that the data allows.
+        checks: Further checks for the scoring detector: `arithmetic`, `unsupported`, your own and,
+            in `bundle` and `official`, `answer`. `train` adds `unsupported` if the data has
+            sources and marked spans.
         folds: Cross-validation folds. 1 is a single split of 60, 20 and 20 percent.
         false_alarm_rate: Set thresholds by split conformal prediction, to flag at most this
             share of clean traces. By default they maximise validation F1.
@@ -76,6 +79,7 @@ class RunOptions:
     distil_from: str | None = None
     label_share: float = 1.0
     detectors: tuple[str, ...] = ()
+    checks: tuple[str, ...] = ()
     folds: int = 1
     false_alarm_rate: float | None = None
     draws: int = 1000

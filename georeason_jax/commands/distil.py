@@ -66,7 +66,7 @@ def teach(teacher: Trained, states: States, data: StepData, settings: RunSetting
 def write_model_labelled(run: Path, states: States, lesson: Lesson) -> None:
     """The teacher's verdicts in TRL's stepwise format. A step is false from the first error on."""
     risks = np.split(lesson.scores.first, np.cumsum(lesson.scores.lengths)[:-1])
-    seen = np.isin(states.data.problems, lesson.teacher.seen).tolist()
+    seen = lesson.teacher.has_seen(states.traces).tolist()
 
     def lines() -> Iterator[bytes]:
         for row, trace in enumerate(states.traces):

@@ -12,20 +12,22 @@ from typing import Any
 import jax
 import numpy as np
 
+from georeason_jax.checks.check import columns_of_checks
 from georeason_jax.commands import folder as run_folder
 from georeason_jax.commands.arguments import DataSettings
 from georeason_jax.commands.distil import MODEL_LABELLED, read_verdicts
 from georeason_jax.commands.inputs import (
-    given_states,
     load_traces,
-    model_options,
-    model_states,
+    states_for,
     to_first_error,
+    unseen,
 )
+from georeason_jax.commands.scorecards import answer_table, span_table
+from georeason_jax.commands.study import among, as_outcome, prefetched
 from georeason_jax.core.errors import InputError
 from georeason_jax.core.files import read_json, write_atomically, write_json
+from georeason_jax.core.result import Result
 from georeason_jax.core.runtime import side_by_side, use_compile_cache
-from georeason_jax.core.spool import Selection
 from georeason_jax.core.trace import Label, Trace
 from georeason_jax.detectors.catalogue import BASELINE, DETECTORS, THEORY
 from georeason_jax.detectors.classifier import Classifier
@@ -41,12 +43,10 @@ from georeason_jax.detectors.trials import (
     summarise,
 )
 from georeason_jax.report.figures import reliability_figure
-from georeason_jax.scoring.detector import check_origin, load_backbone
 from georeason_jax.scoring.lookup import find_root
-from georeason_jax.scoring.results import step_number
+from georeason_jax.scoring.results import Plan, Supply, results_from, step_number
 from georeason_jax.scoring.saving import DESCRIPTION, Trained, load_trained
 from georeason_jax.states.collection import States
-from georeason_jax.states.exported import tokenizer_of
 from georeason_jax.states.spooling import spooled
 
 logger = logging.getLogger(__name__)
@@ -74,29 +74,39 @@ def write_split(run: Path, traces: Sequence[Trace], folds: Sequence[Roles]) -> N
     write_atomically(run / _SPLIT, json.dumps(split))
 
 
-def _test_masks(run: Path, traces: Sequence[Trace]) -> list[np.ndarray]:
-    tested = [set(fold["test"]) for fold in read_json(run / _SPLIT)]
-    return list(np.array([[trace.id in ids for ids in tested] for trace in traces]).T)
+def read_split(run: Path, traces: Sequence[Trace]) -> list[Roles]:
+    """The roles that the run began with. Empty if it has not begun."""
+    ids = [trace.id for trace in traces]
+    folds = read_json(run / _SPLIT) if (run / _SPLIT).exists() else []
+    return [Roles(**{role: np.isin(ids, own) for role, own in each.items()}) for each in folds]
 
 
-def evaluate_folds(run: Path, states: States, draws: int, out: Path) -> dict[str, Any]:
+def _is_plain(trained: Trained) -> bool:
+    """Whether its classifier alone gives its verdicts."""
+    return len(trained.checks) == 1 and trained.columns == trained.classifier.columns
+
+
+def evaluate_folds(
+    run: Path, states: States, supply: Supply, draws: int, out: Path
+) -> dict[str, Any]:
     """Each fold's detectors on that fold's test traces."""
-    masks = _test_masks(run, states.traces)
+    if not (masks := [roles.test for roles in read_split(run, states.traces)]):
+        raise InputError(f"{run} is unfinished; repeat its `georeason train` command")
     tests = [(_detectors(run / f"fold-{fold}"), mask) for fold, mask in enumerate(masks)]
     if any(len(detectors) != len(tests[0][0]) for detectors, _ in tests):
         raise InputError(f"{run} is unfinished; repeat its `georeason train` command")
     if not (run / MODEL_LABELLED).exists():
-        return _report(tests, states, draws, out)
+        return _report(tests, states, supply, draws, out)
     (verdicts, seen), labels = read_verdicts(run), states.data.labels
     taught = replace(states, data=replace(states.data, labels=verdicts))
-    agreement = _report(tests, taught, draws, out / "agreement")
+    agreement = _report(tests, taught, supply, draws, out / "agreement")
     del agreement["folder"]
     # A teacher that trained on a problem may have passed its label on.
     judged = (labels != Label.UNKNOWN) & ~seen
     tests = [(detectors, mask & judged) for detectors, mask in tests]
     tested = np.any([mask for _, mask in tests], axis=0)
     teacher_f1 = first_error_f1(verdicts[tested], labels[tested])
-    return _report(tests, states, draws, out, agreement=agreement, teacher_f1=teacher_f1)
+    return _report(tests, states, supply, draws, out, agreement=agreement, teacher_f1=teacher_f1)
 
 
 def evaluate(
@@ -124,64 +134,39 @@ def evaluate(
         traces, left_out = unseen(traces, detectors[0])
     elif name != record["inputs"]["records"]:
         raise InputError(f"the data of {run} has changed since training; name it with --data")
-    states = states_for(detectors, traces, settings)
+    read = states_for(detectors[0].origin, settings)
+    states = read(traces, sorted({c for t in filter(_is_plain, detectors) for c in t.columns}))
+    plans = (Plan.of(t, trace) for t in detectors if not _is_plain(t) for trace in states.traces)
+    wanted = ((plan.read, columns_of_checks(plan.checks)) for plan in plans)
+    supply = prefetched(lambda some, columns: read(some, columns).data, wanted)
     if jax.process_index():
         return None
     if out is not None and (out / "metrics.json").exists():
         raise InputError(f"{out} already holds results; choose another --out")
     out = out or run / "eval" / (f"{name[:12]}-{states.origin.precision}" if new_data else "test")
     if not new_data:
-        return evaluate_folds(run, states, record["settings"]["draws"], out)
+        return evaluate_folds(run, states, supply, record["settings"]["draws"], out)
     everything = np.ones(len(states.traces), bool)
-    return _report([(detectors, everything)], states, 1000, out, left_out_as_seen=left_out)
-
-
-def states_for(
-    detectors: Sequence[Trained],
-    traces: Sequence[Trace],
-    settings: DataSettings,
-    more: Sequence[str] = (),
-) -> States:
-    """What these detectors read, and `more`, from their own model or from `settings.states`."""
-    origin = detectors[0].origin
-    columns = sorted({*more, *(name for each in detectors for name in each.classifier.columns)})
-    if not settings.states:
-        backbone = load_backbone(origin, **model_options(settings))
-        return model_states(backbone, traces, columns, settings)
-    states = given_states(settings.states, traces, tokenizer_of(origin))
-    check_origin(origin, states.origin)
-    if lacking := [name for name in columns if name not in states.columns]:
-        raise InputError(f"{settings.states} lacks {', '.join(lacking)}, which the detector reads")
-    return states
-
-
-def unseen(traces: Sequence[Trace], trained: Trained) -> tuple[Sequence[Trace], int]:
-    """The labelled traces whose problems the detector never saw, and how many it did see."""
-    labelled = Selection(traces, np.flatnonzero([t.label != Label.UNKNOWN for t in traces]))
-    seen = np.isin([trace.problem_key for trace in labelled], trained.seen)
-    kept = Selection(labelled, np.flatnonzero(~seen))
-    if len(labelled) < len(traces):
-        logger.warning("Left out %d traces that have no label.", len(traces) - len(labelled))
-    if len(kept) < len(labelled):
-        logger.warning(
-            "Left out %d traces whose problems were used in training.", len(labelled) - len(kept)
-        )
-    if not kept:
-        raise InputError("no labelled trace is left; give problems that are new")
-    return kept, len(labelled) - len(kept)
+    return _report([(detectors, everything)], states, supply, 1000, out, left_out_as_seen=left_out)
 
 
 def _report(
-    tests: Sequence[Test], states: States, draws: int, out: Path, **extra: Any
+    tests: Sequence[Test], states: States, supply: Supply, draws: int, out: Path, **extra: Any
 ) -> dict[str, Any]:
     outcomes: dict[str, list[Outcome]] = defaultdict(list)
     classifiers: dict[str, list[Classifier]] = defaultdict(list)
+    judged: dict[str, list[tuple[Trace, Result]]] = defaultdict(list)
     folds = np.full(len(states.data), _UNTESTED)
     predicted: dict[str, np.ndarray] = defaultdict(lambda: np.full(len(folds), _UNTESTED))
 
     def test(job: tuple[int, Trained, np.ndarray]) -> tuple[np.ndarray, Outcome | None]:
         _, trained, mask = job
         data = states.data.take(mask)
+        if len(data) and not _is_plain(trained):
+            traces = among(states.traces, mask)
+            results = results_from(trained, traces, supply)
+            judged[trained.name] += zip(traces, results, strict=True)
+            return data.rows, as_outcome(traces, results)._replace(labels=data.labels)
         data = data.with_step_labels() if trained.classifier.head.needs_labels else data
         return data.rows, run_test(trained.classifier, data) if len(data) else None
 
@@ -219,6 +204,8 @@ def _report(
         "sources": sources,
     }
     report |= {"folds": len(tests), "traces": int((folds != _UNTESTED).sum()), **extra}
+    cards = [table(pairs) for pairs in judged.values() for table in (answer_table, span_table)]
+    report["checks"] = [table.as_json() for table in cards if table.rows]
 
     write_atomically(out / "predictions.jsonl", _prediction_lines(states.traces, folds, predicted))
     if curves := {

@@ -26,10 +26,11 @@ _FREE = ("store", "shards")
 _LIBRARIES = ("georeason-jax", "jax", "flax", "optax", "numpy", "transformers")
 
 
-def digest(traces: Iterable[Trace]) -> str:
-    """Changes with any text, label or order."""
+def digest(traces: Iterable[Trace], marks: bool = False) -> str:
+    """Changes with any text, first error or order and, with `marks`, with any other label."""
     running = hashlib.sha256()
     for trace in traces:
+        trace = trace if marks else replace(trace.unlabelled(), first_error=trace.first_error)
         running.update(json.dumps(to_record(trace)).encode())
     return running.hexdigest()
 

@@ -1,11 +1,13 @@
 """From settings to traces, and from traces to their states."""
 
 import logging
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from georeason_jax.backbone.model import Backbone
 from georeason_jax.commands.arguments import (
@@ -14,12 +16,16 @@ from georeason_jax.commands.arguments import (
     ModelOptions,
     RunSettings,
 )
+from georeason_jax.core.data import Origin
 from georeason_jax.core.errors import InputError
 from georeason_jax.core.spool import Selection
-from georeason_jax.core.trace import Trace
+from georeason_jax.core.trace import Label, Trace
 from georeason_jax.report.terminal import token_progress
+from georeason_jax.scoring.origins import check_origin, load_backbone
+from georeason_jax.scoring.results import Supply
+from georeason_jax.scoring.saving import Trained
 from georeason_jax.states.collection import States
-from georeason_jax.states.exported import open_exported
+from georeason_jax.states.exported import open_exported, tokenizer_of
 from georeason_jax.states.extraction import extract
 from georeason_jax.states.manifest import is_store, listed_traces, open_store
 from georeason_jax.states.spooling import spooled
@@ -58,7 +64,12 @@ def load_traces(settings: DataSettings) -> Sequence[Trace]:
 
 def to_first_error(traces: Iterable[Trace]) -> Iterator[Trace]:
     """The traces, without the steps after a first error."""
-    return (replace(t, steps=t.steps[: t.label + 1]) if t.label >= 0 else t for t in traces)
+    for trace in traces:
+        if 0 <= trace.label < len(trace.steps) - 1 and trace.wrong_spans is None:
+            kept = trace.label + 1
+            marks = trace.wrong_steps and trace.wrong_steps[:kept]
+            trace = replace(trace, steps=trace.steps[:kept], wrong_steps=marks, answer_correct=None)
+        yield trace
 
 
 def training_traces(settings: RunSettings) -> tuple[Sequence[Trace], int]:
@@ -99,3 +110,48 @@ def model_states(
     if states.skipped:
         logger.warning("Left out %d traces beyond the model's context.", len(states.skipped))
     return states
+
+
+def model_supply(backbone: Backbone, settings: DataSettings) -> Supply:
+    """Gives every trace that is asked for, so it leaves out no long one."""
+    whole = replace(settings, skip_long=False)
+    return lambda traces, columns: model_states(backbone, traces, columns, whole).data
+
+
+def states_for(
+    origin: Origin, settings: DataSettings
+) -> Callable[[Sequence[Trace], Sequence[str]], States]:
+    """Gives readouts of traces, from a detector's own model or from `settings.states`."""
+    if not settings.states:
+        backbone = load_backbone(origin, **model_options(settings))
+        return lambda traces, columns: model_states(backbone, traces, columns, settings)
+
+    def given(traces: Sequence[Trace], columns: Sequence[str]) -> States:
+        states = given_states(str(settings.states), traces, tokenizer_of(origin))
+        check_origin(origin, states.origin)
+        if lacking := ", ".join(name for name in columns if name not in states.columns):
+            raise InputError(f"{settings.states} lacks {lacking}, which the detector reads")
+        return states
+
+    return given
+
+
+def supply_for(origin: Origin, settings: DataSettings) -> Supply:
+    states = states_for(origin, replace(settings, skip_long=False))
+    return lambda traces, columns: states(traces, columns).data
+
+
+def unseen(traces: Sequence[Trace], trained: Trained) -> tuple[Sequence[Trace], int]:
+    """The labelled traces whose problems the detector never saw, and how many it did see."""
+    marked = [t.label != Label.UNKNOWN or t.answer_correct is not None for t in traces]
+    labelled = Selection(traces, np.flatnonzero(marked))
+    kept = Selection(labelled, np.flatnonzero(~trained.has_seen(labelled)))
+    if len(labelled) < len(traces):
+        logger.warning("Left out %d traces that have no label.", len(traces) - len(labelled))
+    if len(kept) < len(labelled):
+        logger.warning(
+            "Left out %d traces whose problems were used in training.", len(labelled) - len(kept)
+        )
+    if not kept:
+        raise InputError("no labelled trace is left; give problems that are new")
+    return kept, len(labelled) - len(kept)

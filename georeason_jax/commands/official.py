@@ -9,20 +9,17 @@ from typing import Any
 import numpy as np
 
 from georeason_jax.commands.arguments import RunSettings
+from georeason_jax.commands.building import Builder
 from georeason_jax.commands.folder import claim, digest
-from georeason_jax.commands.inputs import (
-    load_model,
-    model_states,
-    to_first_error,
-    training_traces,
-)
+from georeason_jax.commands.inputs import to_first_error, training_traces
+from georeason_jax.commands.study import among, apart_from, as_outcome
 from georeason_jax.core.errors import InputError
 from georeason_jax.core.files import write_json
-from georeason_jax.detectors.catalogue import BASELINE, DETECTORS, columns_for
-from georeason_jax.detectors.recipes import Fitter
-from georeason_jax.detectors.roles import assign_roles, require_both_classes
-from georeason_jax.detectors.trials import run_test, summarise
-from georeason_jax.metrics import best_threshold
+from georeason_jax.core.trace import Trace
+from georeason_jax.detectors.catalogue import BASELINE
+from georeason_jax.detectors.roles import require_both_classes
+from georeason_jax.detectors.trials import summarise
+from georeason_jax.scoring.results import results_from
 from georeason_jax.traces import read_traces
 
 logger = logging.getLogger(__name__)
@@ -33,43 +30,34 @@ _NAMES = ("hazard", BASELINE)
 
 def official(settings: RunSettings, test: Sequence[str], out: Path) -> dict[str, Any]:
     """Trains on `settings.data`, takes one threshold from gsm8k, and averages the subsets' F1."""
-    benchmark = read_traces(test)
+    benchmark = [replace(trace, reference=None) for trace in read_traces(test)]
     benchmark = list(to_first_error(benchmark)) if settings.to_first_error else benchmark
     if {trace.source for trace in benchmark} != {f"processbench/{name}" for name in SUBSETS}:
         raise InputError(f"--test must be the four subsets of ProcessBench: {', '.join(SUBSETS)}")
-    problems, given = {trace.problem_key for trace in benchmark}, training_traces(settings)[0]
-    traces = [trace for trace in given if trace.problem_key not in problems]
-    logger.warning(
-        "Removed %d training traces whose problems are in ProcessBench.", len(given) - len(traces)
-    )
-    require_both_classes(np.array([trace.label for trace in traces]), "the training data")
+    traces: Sequence[Trace] = [*training_traces(settings)[0], *benchmark]
+    tested = np.arange(len(traces)) >= len(traces) - len(benchmark)
+    trains = apart_from(traces, tested)
+    removed = np.sum(~trains & ~tested)
+    logger.warning("Removed %d training traces whose problems are in ProcessBench.", removed)
+    traces, tested = among(traces, trains | tested), tested[trains | tested]
+    labels, sources = (np.array([getattr(t, name) for t in traces]) for name in ("label", "source"))
+    require_both_classes(labels[~tested], "the training data")
+    parts = [tested & (sources == f"processbench/{name}") for name in SUBSETS]
 
-    with claim(out, settings, records=digest([*traces, *benchmark])):
-        backbone = load_model(settings)
-        columns = columns_for(_NAMES, settings, backbone.blocks)
-        data = model_states(backbone, traces, columns, settings).data
-        split = assign_roles(data, None, 0, settings.seed).split(data)
-        fitter = Fitter(split, settings, backbone.blocks, columns, settings.seed)
-        fits = {name: fitter.fit(DETECTORS[name]) for name in _NAMES}
-        whole = replace(settings, skip_long=False)
-        tested = model_states(backbone, benchmark, columns, whole).data
-        subsets = [tested.take(tested.sources == f"processbench/{name}") for name in SUBSETS]
-        results = {}
-        for name, classifier in fits.items():
-            threshold = best_threshold(
-                classifier.scores(subsets[0]), subsets[0].labels, settings.smoothing
-            )
-            outcomes = [
-                run_test(replace(classifier, threshold=threshold), each) for each in subsets
-            ]
-            parts = {
+    with claim(out, settings, records=digest(traces, bool(settings.checks))):
+        builder, results = Builder(settings, _NAMES, traces, np.zeros_like(tested), tested), {}
+        for name in _NAMES:
+            trained = builder.tuned(builder.fit(~tested, name), parts[0], settings.smoothing)
+            subsets = [among(traces, part) for part in parts]
+            outcomes = [as_outcome(s, results_from(trained, s, builder.supply)) for s in subsets]
+            each = {
                 s: summarise([o], settings.draws) for s, o in zip(SUBSETS, outcomes, strict=True)
             }
-            results[name] = summarise(outcomes, settings.draws) | {"subsets": parts}
+            results[name] = summarise(outcomes, settings.draws) | {"subsets": each}
         report = {
             "detectors": results,
-            "training_traces": len(traces),
-            "model": backbone.source.name,
+            "training_traces": int(np.sum(~tested)),
+            "model": builder.origin.model,
         }
         write_json(out / "metrics.json", report)
     return report

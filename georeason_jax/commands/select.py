@@ -18,6 +18,7 @@ from georeason_jax.core.trace import Label, Trace
 from georeason_jax.report.tables import Estimate, Table
 from georeason_jax.report.terminal import print_table
 from georeason_jax.scoring import Detector
+from georeason_jax.scoring.votes import tally, with_votes
 from georeason_jax.text.finals import marked_by_gold, vote_groups
 from georeason_jax.traces import BadRecord, ReadOptions, iter_entries
 
@@ -48,23 +49,16 @@ def question_key(trace: Trace) -> bytes:
     return hashlib.blake2b(ascii([text.split() for text in asked]).encode()).digest()
 
 
-def _votes(groups: Sequence[int | None], weights: np.ndarray) -> np.ndarray:
-    """For each candidate, the total weight of those with its final answer; 0 if it has none."""
-    bins = np.array([0 if group is None else group + 1 for group in groups])
-    return np.bincount(bins, weights * (bins > 0))[bins]
-
-
 def preferences(candidates: Sequence[Candidate]) -> dict[str, np.ndarray]:
     """By each rule, how much it wants each candidate."""
     scores = np.array([each.score for each in candidates])
     lengths = np.array([len(each.text) for each in candidates])
     groups = vote_groups(each.text for each in candidates)
-    votes = _votes(groups, scores)
     return {
         "score": scores,
-        "vote": np.where(votes == votes.max(), 1 + scores, 0),  # Its best-scored answer.
+        "vote": with_votes(scores, groups),
         "random": np.zeros(len(candidates)),
-        "majority": _votes(groups, np.ones(len(candidates))),
+        "majority": tally(np.array([group is not None for group in groups], float), groups),
         "longest": lengths,
         "shortest": -lengths,
         "oracle": np.array([bool(each.right) for each in candidates], float),
@@ -139,8 +133,9 @@ def select(
     for record, result, kept in _scored(detector, location, options, gold):
         failed += isinstance(result, BadRecord)
         if isinstance(record, BadRecord):
-            unread[record.id] = result_line(record, kept)
-            problems[record.id] = []
+            key: object = question_key(Trace(record.prompt, ["-"])) if record.prompt else record.id
+            unread[key] = result_line(record, kept)
+            problems.setdefault(key, [])
         else:
             score = result.p_answer_correct if isinstance(result, Result) else 0.0
             problems[question_key(record)].append(Candidate.of(record, score, kept))

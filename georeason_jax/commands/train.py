@@ -10,17 +10,33 @@ from typing import Any
 import jax
 import numpy as np
 
+from georeason_jax.checks import CHECKS, Check, Course, Reasoning, Support
+from georeason_jax.checks.check import applying, as_read
 from georeason_jax.commands import folder as run_folder
 from georeason_jax.commands.arguments import RunSettings
 from georeason_jax.commands.distil import load_teacher, teach, write_model_labelled
-from georeason_jax.commands.evaluate import evaluate_folds, write_split
-from georeason_jax.commands.inputs import given_states, load_model, model_states, training_traces
+from georeason_jax.commands.evaluate import evaluate_folds, read_split, write_split
+from georeason_jax.commands.inputs import (
+    given_states,
+    load_model,
+    model_states,
+    model_supply,
+    supply_for,
+    training_traces,
+)
+from georeason_jax.commands.study import among, fit_checks, kinds_named, prefetched
 from georeason_jax.core.cluster import my_share, wait_for_all
 from georeason_jax.core.data import StepData
 from georeason_jax.core.errors import InputError
 from georeason_jax.core.runtime import side_by_side, use_compile_cache
 from georeason_jax.core.trace import Label, Trace
-from georeason_jax.detectors.catalogue import DETECTORS, chosen_detectors, columns_for
+from georeason_jax.detectors.catalogue import (
+    DETECTORS,
+    chosen_detectors,
+    columns_for,
+    distinct,
+    scorers,
+)
 from georeason_jax.detectors.profile import fit_profile
 from georeason_jax.detectors.recipes import Fitter
 from georeason_jax.detectors.roles import (
@@ -30,6 +46,7 @@ from georeason_jax.detectors.roles import (
 )
 from georeason_jax.metrics import conformal_threshold
 from georeason_jax.readouts import readout
+from georeason_jax.scoring.results import Supply
 from georeason_jax.scoring.saving import (
     DESCRIPTION,
     Trained,
@@ -54,15 +71,25 @@ def _without(
     return [name for name in names if name not in unable]
 
 
-def _extract(settings: RunSettings, traces: Sequence[Trace], names: list[str]) -> States:
+def _extract(
+    settings: RunSettings, traces: Sequence[Trace], names: list[str]
+) -> tuple[States, Supply]:
     backbone = load_model(settings)
     wanted = columns_for(names, settings, backbone.blocks)
     columns = [key for key in wanted if backbone.gives(readout(key))]
-    return model_states(backbone, traces, columns, settings)
+    return model_states(backbone, traces, columns, settings), model_supply(backbone, settings)
+
+
+def _further_checks(settings: RunSettings, traces: Sequence[Trace]) -> list[type[Check]]:
+    kinds = kinds_named(settings.checks)
+    if later := [kind.kind for kind in kinds if kind.after]:
+        raise InputError(f"`{later[0]}` needs problems of its own; see `georeason outcomes`")
+    marked = not settings.states and any(t.wrong_spans and Support.applies(t) for t in traces)
+    return kinds or [Support] * marked
 
 
 def _runnable(settings: RunSettings, has_steps: bool = True) -> list[str]:
-    names = chosen_detectors(settings.detectors, bool(settings.distil_from))
+    names = distinct(chosen_detectors(settings.detectors, bool(settings.distil_from)), settings)
     needy = [name for name in names if DETECTORS[name].needs_step_labels]
     if settings.to_first_error:
         return _without(names, needy, "they read the steps after a first error", settings)
@@ -76,7 +103,7 @@ def extract_to(settings: RunSettings, out: Path) -> States:
     if settings.states:
         raise InputError("extract needs --model; --states is for train and eval")
     settings = replace(settings, store=str(out))
-    states = _extract(settings, training_traces(settings)[0], _runnable(settings))
+    states = _extract(settings, training_traces(settings)[0], _runnable(settings))[0]
     if jax.process_index() == 0:
         write_manifest(out, states)
     return states
@@ -114,18 +141,20 @@ def train(settings: RunSettings, out: Path) -> dict[str, Any] | None:
         "extra_records": run_folder.digest(traces[index] for index in range(own, len(traces))),
         "teacher_digest": teacher and fingerprint(teacher),
     }
+    if kinds := _further_checks(settings, traces):
+        inputs["marks"] = run_folder.digest(traces, marks=True)
     run_folder.check_folder(out, settings, **inputs)
 
-    states = (
-        given_states(settings.states, traces, settings.model)
-        if settings.states
-        else _extract(settings, traces, names)
-    )
+    if settings.states:
+        states = given_states(settings.states, traces, settings.model)
+        supply = supply_for(states.origin, settings)
+    else:
+        states, supply = _extract(settings, traces, names)
     folds, calibrate = settings.folds, settings.false_alarm_rate is not None
     data, origin, seed = states.with_extra_marked(own), states.origin, settings.seed
     if lesson := teacher and teach(teacher, states, data, settings):
         data = lesson.data
-    roles = [
+    roles = read_split(out, states.traces) or [
         assign_roles(data, f, folds if folds > 1 else 5, seed, calibrate) for f in range(folds)
     ]
     fitters = [
@@ -139,6 +168,18 @@ def train(settings: RunSettings, out: Path) -> dict[str, Any] | None:
         require_both_classes(
             (part.with_step_labels() if needy else part).labels, f"the {role} split"
         )
+
+    course, scorer = (
+        Course(settings, origin.blocks, seed),
+        next(iter(filter(names.__contains__, scorers())), None),
+    )
+
+    def wanted(trace: Trace) -> tuple[Trace, list[str]]:
+        own = applying([CHECKS[Reasoning.kind], *kinds], trace)
+        columns = [*states.columns] * (Reasoning in own)
+        return as_read(own, trace), columns + [name for kind in own for name in kind.reads(course)]
+
+    supply = prefetched(supply, map(wanted, states.traces if kinds else ()))
 
     with run_folder.claim(out, settings, **inputs, origin=asdict(states.origin)):
         if jax.process_index() == 0:
@@ -156,14 +197,20 @@ def train(settings: RunSettings, out: Path) -> dict[str, Any] | None:
             fold, group = job
             folder = out / f"fold-{fold}"
             for name in group:
-                _fit(name, fitters[fold], roles[fold], marked, settings, folder, teacher)
+                if (folder / name / DESCRIPTION).exists():
+                    continue
+                trained = _fit(name, fitters[fold], roles[fold], marked, settings, folder, teacher)
+                if kinds and name == scorer:
+                    seen = among(states.traces, roles[fold].train | roles[fold].validation)
+                    trained = fit_checks(trained, kinds, seen, course, supply)
+                save_trained(trained, folder / name)
 
         jobs = my_share([(fold, group) for fold in range(folds) for group in groups])
         side_by_side(work, jobs, states.small)
         wait_for_all("training")
-        return (
-            evaluate_folds(out, states, settings.draws, out) if jax.process_index() == 0 else None
-        )
+        if jax.process_index():
+            return None
+        return evaluate_folds(out, states, supply, settings.draws, out)
 
 
 def _fit(
@@ -174,9 +221,7 @@ def _fit(
     settings: RunSettings,
     fold: Path,
     distilled_from: Trained | None,
-) -> None:
-    if (fold / name / DESCRIPTION).exists():
-        return
+) -> Trained:
     logger.info("%s: fitting %s", fold.name, name)
     recipe = DETECTORS[name]
     teacher = load_trained(fold / recipe.taught_by).classifier.head if recipe.taught_by else None
@@ -192,4 +237,4 @@ def _fit(
     profile = fit_profile(fitter.split, classifier.columns[0]) if offered else None
     seen = states.data.problems[roles.train | roles.validation | roles.calibration]
     seen = seen if distilled_from is None else np.union1d(seen, distilled_from.seen)
-    save_trained(Trained(name, classifier, states.origin, seen, profile), fold / name)
+    return Trained(name, (Reasoning(classifier),), states.origin, seen, profile)

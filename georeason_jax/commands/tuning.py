@@ -7,23 +7,32 @@ from pathlib import Path
 import numpy as np
 
 from georeason_jax.backbone import Backbone
+from georeason_jax.checks import Reasoning
+from georeason_jax.checks.check import columns_of_checks
 from georeason_jax.commands.arguments import DataSettings
-from georeason_jax.commands.evaluate import states_for, unseen
-from georeason_jax.commands.inputs import load_traces, model_options, model_states
-from georeason_jax.core.data import StepData
+from georeason_jax.commands.inputs import (
+    load_traces,
+    model_options,
+    model_states,
+    states_for,
+    supply_for,
+    unseen,
+)
+from georeason_jax.commands.scorecards import first_error_table, span_table
+from georeason_jax.commands.study import among, cross_validated, lesson, prefetched
 from georeason_jax.core.errors import InputError
 from georeason_jax.core.trace import Label
 from georeason_jax.detectors import transfer
-from georeason_jax.detectors.classifier import Classifier
-from georeason_jax.detectors.hazard import Hazard
 from georeason_jax.detectors.roles import require_both_classes
-from georeason_jax.metrics import best_threshold, conformal_threshold
+from georeason_jax.report.tables import Table
+from georeason_jax.scoring.results import Plan, results_from
 from georeason_jax.scoring.saving import Trained, check_free, save_trained
 
 logger = logging.getLogger(__name__)
 
 # Below this, an adapted detector has less in common with the old one than not.
 _LEAST_AGREEMENT = 0.4
+_DRAWS = 1000
 
 
 def adapt(trained: Trained, model: str, settings: DataSettings, out: Path) -> Trained:
@@ -31,7 +40,7 @@ def adapt(trained: Trained, model: str, settings: DataSettings, out: Path) -> Tr
     check_free(out)
     backbone = Backbone.load(model, layout=trained.origin.layout, **model_options(settings))
     sources = transfer.matching_columns(trained.classifier, trained.origin.blocks, backbone.blocks)
-    old = states_for([trained], load_traces(settings), settings)
+    old = states_for(trained.origin, settings)(load_traces(settings), trained.classifier.columns)
     new = model_states(backbone, old.traces, sorted(set(sources.values())), settings)
     before = old.data.take(np.delete(old.data.rows, list(new.skipped)))
     classifier, agreement, dropped = transfer.checked_adaptation(
@@ -52,35 +61,45 @@ def adapt(trained: Trained, model: str, settings: DataSettings, out: Path) -> Tr
         for view in (trained.classifier.view(before), classifier.view(new.data))
     )
     profile = profile.rescaled(float(np.median(now) / np.median(was)))
-    adapted = replace(
-        trained, classifier=classifier, origin=backbone.origin, profile=profile, answers=None
-    )
+    # Of the other checks, only those that read no states carry over.
+    checks = Reasoning(classifier), *(check for check in trained.checks[1:] if not check.columns)
+    adapted = replace(trained, checks=checks, origin=backbone.origin, profile=profile)
     save_trained(adapted, out)
     return adapted
 
 
-def calibrate(trained: Trained, settings: DataSettings, rate: float | None, out: Path) -> Trained:
-    """Refits probabilities and threshold on labelled traces that training never saw.
+def calibrate(
+    trained: Trained, settings: DataSettings, rate: float | None, out: Path
+) -> list[Table]:
+    """Refits each check's probabilities and threshold, on labelled traces that training never saw.
 
-    With `rate`, the threshold is conformal. The refit keeps the order of P(any error), so the
-    bound holds although both use the same traces.
+    With `rate`, thresholds are conformal. Returns held-out results before and after.
     """
     check_free(out)
     traces = unseen(load_traces(settings), trained)[0]
     require_both_classes(np.array([trace.label for trace in traces]), ", ".join(settings.data))
-    data = states_for([trained], traces, settings).data
-    classifier = trained.classifier.changed(lambda each: _recalibrated(each, data, rate))
-    result = replace(trained, classifier=classifier, seen=np.union1d(trained.seen, data.problems))
-    save_trained(result, out)
-    return result
+    plans = (Plan.of(trained, trace) for trace in traces)
+    wanted = ((plan.read, columns_of_checks(plan.checks)) for plan in plans)
+    supply = prefetched(supply_for(trained.origin, settings), wanted)
+    kinds = [type(check) for check in trained.checks]
 
+    def fit(seen: np.ndarray) -> Trained:
+        result, some = trained, among(traces, seen)
+        for check in trained.checks:
+            data = lesson(type(check), kinds, some, check.columns, supply)
+            if data and 0 < np.mean(data.labels == Label.CLEAN) < 1:
+                result = result.with_check(check.recalibrated(data, rate))
+        return replace(result, seen=np.union1d(trained.seen, [t.problem_key for t in some]))
 
-def _recalibrated(classifier: Classifier, data: StepData, rate: float | None) -> Classifier:
-    if isinstance(classifier.head, Hazard):
-        head = classifier.head.recalibrated(classifier.view(data), data.labels != Label.CLEAN)
-        classifier = replace(classifier, head=head)
-    scores = classifier.scores(data)
-    if rate is None:
-        return replace(classifier, threshold=best_threshold(scores, data.labels))
-    clean = scores.take(data.labels == Label.CLEAN)
-    return replace(classifier, threshold=conformal_threshold(clean, rate))
+    save_trained(fit(np.ones(len(traces), bool)), out)
+    trials = {"Before": results_from(trained, traces, supply)}
+    try:
+        trials["After, on held-out problems"] = cross_validated(fit, traces, supply, settings.seed)
+    except InputError as error:
+        logger.warning("There are too few traces to measure the change: %s.", error)
+    tables = []
+    for title, results in trials.items():
+        pairs = list(zip(traces, results, strict=True))
+        words = replace(span_table(pairs), title=f"{title}: wrong words")
+        tables += [first_error_table(title, pairs, _DRAWS), *[words] * bool(words.rows)]
+    return tables

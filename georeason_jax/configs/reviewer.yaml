@@ -1,5 +1,6 @@
-# How the default detector reads and decides. Give the data as flags.
+# How the default detector reads and decides. Give the data and the further checks as flags.
 model: HuggingFaceTB/SmolLM3-3B
 layout: review
-to_first_error: true
+causal: true
+rule: peak
 smoothing: 0.4

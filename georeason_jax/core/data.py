@@ -1,17 +1,26 @@
 """Step states as detectors see them: a few numbers a trace, and columns read on demand."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, fields, replace
+from functools import cache
 from typing import Any
 
 import numpy as np
 
-from georeason_jax.core.trace import Label
+from georeason_jax.core.trace import Label, Trace
 
 # Columns that need no model: token counts, of width 1, and hashed word counts.
 TOKENS, WORDS = "tokens", "words"
+# For each token of the steps, its `[start, stop)` in characters from the end of its step.
+OFFSETS = "characters"
 # Columns that a detector made: a summary of its step risks, and its targets for a student.
 RISKS, TARGETS = "risks", "teacher"
+TEXT = "text"  # In place of a column, for evidence that reads `StepData.traces`.
+
+
+def of_the_model(columns: Iterable[str]) -> list[str]:
+    """The distinct columns that are readouts."""
+    return [name for name in dict.fromkeys(columns) if name not in (TOKENS, WORDS, RISKS, TEXT)]
 
 
 @dataclass(frozen=True)
@@ -40,7 +49,7 @@ class Origin:
 
 @dataclass(frozen=True)
 class StepData:
-    """A set of traces, without their text. Only a few numbers a trace are held in memory.
+    """A set of traces and their columns. Only a few numbers a trace are held in memory.
 
     Attributes:
         read: Gives a column `(1 + steps, width)` of the trace with this row number.
@@ -50,6 +59,7 @@ class StepData:
         problems: `(traces,)` keys; traces with one key share a split.
         sources: `(traces,)` dataset names.
         extra: `(traces,)`, true where a trace may train weights but must tune nothing.
+        text: Gives the trace with this row number, without its blank steps.
     """
 
     read: Callable[[str, int], np.ndarray] = field(repr=False)
@@ -59,19 +69,23 @@ class StepData:
     problems: np.ndarray
     sources: np.ndarray
     extra: np.ndarray
+    text: Callable[[int], Trace] = field(default=().__getitem__, repr=False)
 
     @classmethod
-    def of(cls, traces: Sequence[dict[str, np.ndarray]], labels: Any = None) -> "StepData":
+    def of(
+        cls, traces: Sequence[dict[str, np.ndarray]], labels: Any = None, text: Sequence[Trace] = ()
+    ) -> "StepData":
         """Wraps columns that are already in memory. Each trace is its own problem."""
         rows = np.arange(len(traces))
         return cls(
             lambda name, row: traces[row][name],
             rows,
-            np.array([len(next(iter(trace.values()))) - 1 for trace in traces]),
+            np.array([len(trace.get(TOKENS, next(iter(trace.values())))) - 1 for trace in traces]),
             np.full(len(rows), Label.UNKNOWN) if labels is None else np.asarray(labels),
             rows.astype(str),
             np.full(len(rows), ""),
             np.zeros(len(rows), bool),
+            text.__getitem__,
         )
 
     def __len__(self) -> int:
@@ -79,10 +93,15 @@ class StepData:
 
     def take(self, which: np.ndarray) -> "StepData":
         """The traces at these indices, or under this mask."""
-        return StepData(self.read, *(getattr(self, name)[which] for name in _PER_TRACE))
+        return replace(self, **{name: getattr(self, name)[which] for name in _PER_TRACE})
+
+    @property
+    def traces(self) -> list[Trace]:
+        return list(map(self.text, self.rows.tolist()))
 
     def unlabelled(self) -> "StepData":
-        return replace(self, labels=np.full(len(self), Label.UNKNOWN))
+        labels = np.full(len(self), Label.UNKNOWN)
+        return replace(self, labels=labels, text=cache(lambda row: self.text(row).unlabelled()))
 
     def with_step_labels(self) -> "StepData":
         """The traces whose every step is known to be right or wrong."""
@@ -105,14 +124,17 @@ class StepData:
         return map(self.take, np.split(np.arange(len(self)), np.flatnonzero(np.diff(part)) + 1))
 
 
-_PER_TRACE = [each.name for each in fields(StepData)][1:]
+_PER_TRACE = [each.name for each in fields(StepData)][1:-1]
 
 
 def concatenate(parts: Sequence[StepData]) -> StepData:
     """One set from several, which may be read from different places."""
     arrays = (np.concatenate([getattr(part, name) for part in parts]) for name in _PER_TRACE)
-    reads, rows = [part.read for part in parts], next(arrays)
-    owners = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
+    rows = next(arrays).tolist()
+    owners = np.repeat(np.arange(len(parts)), [len(part) for part in parts]).tolist()
     return StepData(
-        lambda name, row: reads[owners[row]](name, int(rows[row])), np.arange(len(rows)), *arrays
+        lambda name, row: parts[owners[row]].read(name, rows[row]),
+        np.arange(len(rows)),
+        **dict(zip(_PER_TRACE[1:], arrays, strict=True)),
+        text=lambda row: parts[owners[row]].text(rows[row]),
     )

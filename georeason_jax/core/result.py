@@ -99,8 +99,9 @@ class Result:
         p_error: The probability of any error.
         unfamiliar: Whether the trace is unlike the detector's training data.
         p_answer_correct: The probability that it ends with the right answer. Without a head that
-            was trained on outcomes, that of no error. It is 0 for a reply that gives no answer.
+            was trained on outcomes, that of no error. A reference settles it.
         findings: Those that reach their check's threshold, the likeliest first.
+        sentences: If it was read against a source, each sentence's span and its own risk.
     """
 
     id: str
@@ -111,6 +112,7 @@ class Result:
     unfamiliar: bool
     p_answer_correct: float = 0.0
     findings: tuple[Finding, ...] = ()
+    sentences: tuple[tuple[tuple[int, int], float], ...] = ()
 
     def findings_by_step(self) -> list[list[Finding]]:
         """For each step its findings, with spans that count from the step's own start."""
@@ -154,6 +156,7 @@ class Result:
             "p_answer_correct": self.p_answer_correct,
             "unfamiliar": self.unfamiliar,
             "findings": [vars(each) | {"span": list(each.span)} for each in self.findings],
+            "sentences": [{"span": list(span), "p": p} for span, p in self.sentences],
             "steps": [
                 {name: value for name, value in vars(step).items() if name != "place"}
                 | {"span": step.span and list(step.span)}

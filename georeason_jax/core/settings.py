@@ -121,8 +121,12 @@ class DetectorSettings:
         slips: Whether the hazard detectors may read how far the model doubts each number. That
             finds wrong arithmetic, and takes the model's whole depth. By default they may, unless
             the run that is being continued did not.
-        to_first_error: Read each wrong trace only up to its first error, which saves about a third
-            of the model's pass. Only hazard detectors run then, and none looks ahead.
+        causal: Whether no hazard detector may read a later step.
+        rule: How they decide. `any` names the likeliest step when a calibrated P(any error) reaches
+            the threshold, `peak` names it when some step's own risk does, and `first` names the
+            first step whose own risk does.
+        to_first_error: Causal, with the rule `first`, and reading each wrong trace only up to its
+            first error, which saves about a third of the pass. Only hazard detectors run then.
         smoothing: Blur the hazard detectors' F1 curve by this many logits before its peak is taken
             as the threshold.
         step_label_share: The share of wrong traces whose step labels the hazard detectors may
@@ -137,6 +141,8 @@ class DetectorSettings:
     depths: tuple[float, ...] = (0.5, 0.667, 0.8)
     layout: str = "answer"
     slips: bool | None = None
+    causal: bool = False
+    rule: Literal["any", "peak", "first"] = "any"
     to_first_error: bool = False
     smoothing: float = 0.0
     step_label_share: float = 1.0

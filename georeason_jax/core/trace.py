@@ -26,6 +26,8 @@ MARKER = (
     r"|<[|\uff5c][\w\u2581]{2,40}[|\uff5c]>|<end_of_turn>|<eos>|</s>(?=\s*+\Z)"
 )
 _NOT_A_STEP = re.compile(f"{TOOL_RESULT}|{MARKER}")
+_OPENING = re.compile(r"[<\[]")
+_SURROGATE = re.compile(r"[\ud800-\udfff]")
 _NOTATION = re.compile(r"\\[a-zA-Z]+|[\W_]")
 
 
@@ -94,6 +96,8 @@ class Trace:
             raise InputError(f"the reference must be text, not {type(self.reference).__name__}")
         object.__setattr__(self, "reference", (self.reference or "").strip() or None)
         check_size(self.characters, len(self.steps))
+        if any(map(_SURROGATE.search, [*self.given, self.reference or "", self.text])):
+            raise InputError("the text holds half of an emoji (a lone surrogate); remove it")
         self._check_marks()
         self._check_first_error()
 
@@ -132,8 +136,19 @@ class Trace:
     def characters(self) -> int:
         """How much text the model reads."""
         answer = max(sum(map(len, self.steps)), len(self.response or ""))
-        given = [*(content for _, content in self.history), *self.context, self.prompt]
-        return sum(map(len, given)) + len(self.reference or "") + answer
+        return sum(map(len, self.given)) + len(self.reference or "") + answer
+
+    @property
+    def given(self) -> list[str]:
+        """All that came before the answer: the earlier messages, the context and the prompt."""
+        return [*(content for _, content in self.history), *self.context, self.prompt]
+
+    @property
+    def tool_results(self) -> list[list[str]]:
+        """For each step, the tools' results between it and the step before, with their tags."""
+        text, spans = self.text_and_spans()
+        gaps = zip([(0, 0), *spans], spans, strict=False)
+        return [re.findall(TOOL_RESULT, text[before[1] : own[0]]) for before, own in gaps]
 
     @property
     def text(self) -> str:
@@ -163,6 +178,10 @@ class Trace:
         """Indices of the steps that are not blank."""
         return [index for index, step in enumerate(self.steps) if step.strip()]
 
+    def unlabelled(self) -> "Trace":
+        marks = dict.fromkeys(("answer_correct", "wrong_steps", "wrong_spans"), None)
+        return replace(self, first_error=Label.UNKNOWN, **marks)  # type: ignore[arg-type]
+
     def without_blanks(self) -> "Trace":
         """The trace that detectors see. `written_steps` maps its indices back."""
         kept = self.written_steps
@@ -180,18 +199,27 @@ class Trace:
     def text_and_spans(self) -> tuple[str, list[Span]]:
         """The answer as the model reads it, and each step's character range in it."""
         text = self.text
-        bare = _NOT_A_STEP.sub(lambda match: " " * len(match[0]), self.response or "")
         spans, cursor = [], 0
         for number, step in enumerate(self.steps, 1):
             start = text.find(step, cursor)
             if start < 0:
                 raise InputError(f"step {number} is not in the response; give only one of the two")
             # A short step such as "16" often repeats the tool result before it.
-            if self.response is not None and bare[start : start + len(step)].isspace():
-                start = max(start, bare.find(step, start))
+            while self.response and (skipped := _covering(text, cursor, start, start + len(step))):
+                if (later := text.find(step, cursor := skipped)) < 0:
+                    break
+                start = later
             spans.append((start, start + len(step)))
             cursor = start + len(step) + (len(SEPARATOR) if self.response is None else 0)
         return text, spans
+
+
+def _covering(text: str, cursor: int, start: int, stop: int) -> int:
+    """The end of a tool's result or a marker that begins after `cursor` and holds the span."""
+    for opening in _OPENING.finditer(text, cursor, start):
+        if (match := _NOT_A_STEP.match(text, opening.start())) and match.end() >= stop:
+            return match.end()
+    return 0
 
 
 def _is_message(pair: object) -> bool:

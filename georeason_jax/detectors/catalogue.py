@@ -1,14 +1,13 @@
 """The table of detectors: what each reads, how it is fitted, and what it may be used for."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import partial
 
-from georeason_jax.core.data import WORDS
+from georeason_jax.core.data import WORDS, of_the_model
 from georeason_jax.core.errors import InputError
 from georeason_jax.core.settings import DetectorSettings
 from georeason_jax.detectors.baselines import fit_probe, fit_signal, word_weights
-from georeason_jax.detectors.classifier import of_the_model
 from georeason_jax.detectors.controls import SUBSTITUTES, ControlTeacher
 from georeason_jax.detectors.designs import blocks_at, designs
 from georeason_jax.detectors.evidence import Causes, Evidence, Shape, mapped
@@ -122,6 +121,12 @@ def chosen_detectors(asked: Collection[str] = (), distilling: bool = False) -> l
     names = {*asked, *(name for name, recipe in DETECTORS.items() if recipe.runs in unasked)}
     teachers = {DETECTORS[name].taught_by for name in names}
     return [name for name in able if name in names | teachers]
+
+
+def distinct(names: Sequence[str], settings: DetectorSettings) -> list[str]:
+    """Without `hazard_causal`, if these settings make `hazard` the same detector."""
+    same = "hazard" in names and (settings.causal or settings.to_first_error)
+    return [name for name in names if not (same and name == "hazard_causal")]
 
 
 def scorers() -> list[str]:

@@ -1,17 +1,14 @@
 """A head with its frozen threshold."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from georeason_jax.core.data import RISKS, TOKENS, WORDS, StepData
+from georeason_jax.core.data import StepData, of_the_model
 from georeason_jax.detectors.alignment import Alignment
+from georeason_jax.detectors.hazard import Hazard
 from georeason_jax.detectors.heads import Head, Part
 from georeason_jax.metrics import Scores
-
-
-def of_the_model(columns: Iterable[str]) -> list[str]:
-    """The distinct columns that are readouts."""
-    return [name for name in dict.fromkeys(columns) if name not in (TOKENS, WORDS, RISKS)]
+from georeason_jax.metrics.calibration import UNCALIBRATED
 
 
 @dataclass(frozen=True)
@@ -46,3 +43,11 @@ class Classifier(Part):
 
     def scores(self, data: StepData) -> Scores:
         return self.head.scores(self.view(data))
+
+    def raw_scores(self, data: StepData) -> Scores:
+        """As they were before any `calibrate`, which is how other heads learnt to read them."""
+        if isinstance(head := self.head, Hazard) and "line" in head.arrays:
+            return replace(head, arrays=head.arrays | {"line": UNCALIBRATED}).scores(
+                self.view(data)
+            )
+        return self.scores(data)

@@ -2,12 +2,13 @@
 
 from georeason_jax.core.data import RISKS
 from georeason_jax.core.settings import DetectorSettings
-from georeason_jax.detectors.evidence import Causes, Evidence, Fields, Shape, States
+from georeason_jax.detectors.evidence import Causes, Equations, Evidence, Fields, Shape, States
 from georeason_jax.readouts import (
     Branch,
     Closing,
     Doubt,
     Ending,
+    Expected,
     Mean,
     Numbers,
     Question,
@@ -34,22 +35,35 @@ def own_answer(block: int) -> Causes:
     )
 
 
+def ninths(blocks: int, *shares: float) -> list[int]:
+    """The blocks at so many ninths of the depth. The reviewer reads no state past five ninths."""
+    return [max(1, round(share / 9 * blocks)) for share in shares]
+
+
 def review(blocks: int) -> Causes:
     """How the model would settle its doubt about each step, beside what it made of the step."""
-    early, middle, late, later = (max(1, round(n / 12 * blocks)) for n in (6, 7, 8, 9))
-    wide = Mean(middle), Mean(later), Question(late), Branch(late), Reaction(early), Doubt(late)
-    numbers = (
-        Fields(_NUMBERS, 0.1, Numbers.fields),
-        Fields(_NUMBERS, 0.3, ("greatest_surprise",), log=False),
+    middle, last = ninths(blocks, 4.5, 5)
+    wide = [Mean(last), Mean(middle), Question(last), Branch(last)]
+    wide += [Reaction(middle, after=last), Doubt(last, after=last)]
+    numbers = Numbers(after=last).key
+    narrow = (
+        Fields(numbers, 0.1, Numbers.fields),
+        Fields(numbers, 0.3, ("greatest_surprise",), log=False),
     )
-    return ((*(States(each.key, 0.8) for each in wide), *numbers, Shape(causal=True)),)
+    return ((*(States(each.key, 0.8) for each in wide), *narrow, Equations(), Shape(causal=True)),)
+
+
+def doubts(settings: DetectorSettings, blocks: int) -> str | None:
+    """The readout that says which number the reviewer doubts, at no further cost."""
+    reads_numbers = settings.layout == "review" and settings.slips is not False
+    return Expected(after=ninths(blocks, 5)[0]).key if reads_numbers else None
 
 
 def ending(layout: str, blocks: int, column: str) -> Causes:
-    """For the final answer: step risks, and the closing question or else the last step."""
-    late, later = (max(1, round(depth * blocks)) for depth in (2 / 3, 5 / 6))
-    asked = [each.key for each in (Closing(late), Closing(later), Ending(late))]
-    wide = (States(key, 0.8) for key in (asked if layout == "review" else [column]))
+    """For a whole answer: the last step's `column`, any closing question, and the step risks."""
+    middle, last = ninths(blocks, 4.5, 5)
+    asked = [each.key for each in (Closing(last), Closing(middle), Ending(last))]
+    wide = (States(key, 0.8) for key in [column, *asked * (layout == "review")])
     return ((*wide, Evidence(RISKS, 1.0)),)
 
 

@@ -2,13 +2,15 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 import numpy as np
 
-from georeason_jax.core.data import TOKENS, StepData
+from georeason_jax.core.data import TEXT, TOKENS, StepData
 from georeason_jax.detectors.heads import Part
 from georeason_jax.metrics.scores import positions, running_sum
 from georeason_jax.readouts import readout
+from georeason_jax.text.equations import check_equations
 
 
 @dataclass(frozen=True)
@@ -16,7 +18,7 @@ class Evidence(Part):
     """Features of one column. They are z-scored before they are weighted.
 
     Attributes:
-        column: A readout's key.
+        column: A readout's key, or `TEXT` if `features` reads only `data.traces`.
         variance: The prior variance of each weight.
     """
 
@@ -87,6 +89,26 @@ class Shape(Evidence):
 
     def without_future(self) -> "Shape":
         return replace(self, causal=True)
+
+
+@dataclass(frozen=True)
+class Equations(Evidence):
+    """What exact arithmetic proves of a step: a false equation, or how much of it is true ones."""
+
+    column: str = TEXT
+    variance: float = 0.3
+
+    def features(self, data: StepData) -> np.ndarray:
+        return np.array([_proved(step) for trace in data.traces for step in trace.steps], "f")
+
+
+@lru_cache(maxsize=1 << 16)
+def _proved(step: str) -> tuple[float, ...]:
+    found = check_equations(step)
+    true = {i for equation in found if equation.holds for i in range(*equation.span)}
+    digits = [index for index, character in enumerate(step) if character.isdigit()]
+    share = len(true.intersection(digits)) / max(len(digits), 1)
+    return not all(each.holds for each in found), bool(true), share, share == 1
 
 
 def features(causes: Causes, data: StepData) -> np.ndarray:

@@ -4,7 +4,7 @@ Each cause of errors is a logistic regression on a list of evidence, and any of 
 """
 
 from dataclasses import dataclass, replace
-from typing import Any, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 import jax
 import jax.numpy as jnp
@@ -12,12 +12,14 @@ import numpy as np
 
 from georeason_jax.core.batches import Batch
 from georeason_jax.core.data import StepData
+from georeason_jax.core.trace import Label
 from georeason_jax.detectors.evidence import Causes, columns_of, features, widths
 from georeason_jax.detectors.heads import (
     Part,
     Scaler,
     apply,
     apply_to_rows,
+    at_risk,
     probabilities,
     standardise,
     with_column,
@@ -34,6 +36,7 @@ class HazardArrays(TypedDict):
     scaler: Scaler
     params: Coefficients
     calibration: Any  # (2,): a slope and an offset on the logit of P(any error)
+    line: NotRequired[Any]  # (2,): the same on each step's logit
 
 
 def network_of(causes: Causes, data: StepData) -> NoisyOr:
@@ -80,14 +83,25 @@ def likeliest_steps(scores: Scores) -> np.ndarray:
     return positions(scores.lengths)[order[first]]
 
 
+def given_any_error(scores: Scores, chance: np.ndarray) -> Scores:
+    """With P(any error) at `chance` `(traces,)`. Which step is likeliest does not change."""
+    wrong = scores.wrong * (chance / np.maximum(scores.peaks(), 1e-30)).repeat(scores.lengths)
+    before = np.where(positions(scores.lengths) > 0, np.roll(wrong, 1), 0)
+    # An own risk falls to its hazard under the new odds, and is at least the first-error chance.
+    hazards = (wrong - before) / np.maximum(1 - before, CERTAINTY)
+    first = np.clip(scores.first, wrong - before, np.maximum(hazards, wrong - before))
+    return scores._replace(wrong=wrong, first=first)
+
+
 @dataclass(frozen=True)
 class Hazard(Part):
     """A fitted hazard model.
 
     Attributes:
         causal: Whether a step's scores are independent of later steps.
-        stepwise: Name the first step whose own hazard reaches the threshold, which no later step
-            can change. Otherwise the likeliest first error, if P(any error) reaches it.
+        stepwise: Flag a trace if a step's own hazard reaches the threshold, and name the first such
+            step. Otherwise name the likeliest first error, if P(any error) reaches it.
+        likeliest: With `stepwise`, name the likeliest first error all the same.
         converged: Whether the solver reached its tolerance.
     """
 
@@ -96,6 +110,7 @@ class Hazard(Part):
     arrays: HazardArrays
     stepwise: bool = False
     converged: bool = True
+    likeliest: bool = False
     needs_labels = False
 
     @property
@@ -105,13 +120,16 @@ class Hazard(Part):
     def logits(self, data: StepData) -> np.ndarray:
         """`(all steps,)`."""
         rows = (features(self.causes, part) for part in data.parts())
-        return apply_to_rows(regression_logits, network_of(self.causes, data), self.arrays, rows)
+        raw = apply_to_rows(regression_logits, network_of(self.causes, data), self.arrays, rows)
+        slope, offset = self.arrays.get("line", UNCALIBRATED)
+        return slope * raw + offset
 
     def scores(self, data: StepData) -> Scores:
         return self.scores_from(self.logits(data), data)
 
     def scores_from(self, logits: np.ndarray, data: StepData) -> Scores:
-        return hazard_scores(logits, data, self.causal, self.arrays["calibration"], self.stepwise)
+        scores = hazard_scores(logits, data, self.causal, self.arrays["calibration"], self.stepwise)
+        return scores._replace(best_step=likeliest_steps(scores)) if self.likeliest else scores
 
     def contributions(self, data: StepData) -> np.ndarray:
         """`(all steps, pieces of evidence)`: what each adds to its cause's logit."""
@@ -122,6 +140,20 @@ class Hazard(Part):
 
     def with_calibration(self, line: np.ndarray) -> "Hazard":
         return replace(self, arrays=self.arrays | {"calibration": line})
+
+    def rescaled(self, line: np.ndarray) -> "Hazard":
+        """With a slope and an offset on each step's logit. P(any error) then follows from them."""
+        slope, offset = self.arrays.get("line", UNCALIBRATED)
+        both = np.array([line[0] * slope, line[0] * offset + line[1]], np.float32)
+        return replace(self, arrays=self.arrays | {"line": both, "calibration": UNCALIBRATED})
+
+    def fitted_to(self, data: StepData) -> "Hazard":
+        """`rescaled` to suit these traces' labels, of steps or of whole traces."""
+        labels, index = data.labels.repeat(data.lengths), positions(data.lengths)
+        bags = np.where(labels == Label.SOMEWHERE, np.arange(len(data)).repeat(data.lengths), -1)
+        cases = probabilities(self.logits(data)), index == labels, bags
+        counted = index < at_risk(data).repeat(data.lengths)
+        return self.rescaled(fit_platt(*(each[counted] for each in cases)))
 
     def recalibrated(self, data: StepData, wrong: np.ndarray) -> "Hazard":
         """Fits P(any error) to `wrong`, each trace's outcome or probability. Ranks do not move."""

@@ -26,13 +26,18 @@ PARTS: dict[str, type["Part"]] = {}
 
 
 class Part:
-    """A frozen dataclass that is saved by its class's name.
+    """A frozen dataclass that is saved by its class's name, and its module's if it is a user's.
 
     Its fields are JSON values, tuples and other parts, and `arrays`, nested dictionaries of arrays.
     """
 
     def __init_subclass__(cls) -> None:
-        PARTS[cls.__name__] = cls
+        PARTS[cls.saved_name()] = cls
+
+    @classmethod
+    def saved_name(cls) -> str:
+        built_in = cls.__module__.startswith("georeason_jax.")
+        return cls.__name__ if built_in else f"{cls.__module__}.{cls.__name__}"
 
 
 class Head(Protocol):

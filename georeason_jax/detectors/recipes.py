@@ -8,11 +8,19 @@ from typing import Any, Literal
 
 import numpy as np
 
-from georeason_jax.core.data import TARGETS, TOKENS, WORDS, StepData, concatenate
+from georeason_jax.core.data import (
+    TARGETS,
+    TEXT,
+    TOKENS,
+    WORDS,
+    StepData,
+    concatenate,
+    of_the_model,
+)
 from georeason_jax.core.errors import InputError
 from georeason_jax.core.settings import DetectorSettings
 from georeason_jax.core.trace import Label
-from georeason_jax.detectors.classifier import Classifier, of_the_model
+from georeason_jax.detectors.classifier import Classifier
 from georeason_jax.detectors.crossfit import HazardFit, fit_hazard
 from georeason_jax.detectors.evidence import Causes, columns_of, keeping, mapped
 from georeason_jax.detectors.heads import Head, Split, with_column
@@ -50,7 +58,7 @@ class Fitter:
 
     def choices(self, recipe: "Recipe") -> list[Any]:
         """The candidates that the states allow; none if the detector cannot run on them."""
-        return recipe.choices(self.settings, self.blocks, {*self.available, TOKENS, WORDS})
+        return recipe.choices(self.settings, self.blocks, {*self.available, TOKENS, WORDS, TEXT})
 
     def fit(
         self, recipe: "Recipe", teacher: Head | None = None, folder: Path | None = None
@@ -115,7 +123,7 @@ class HazardRecipe(Recipe):
         return [_without_logits(each) for each in found] if settings.slips is False else found
 
     def _looks_back(self, settings: DetectorSettings) -> bool:
-        return self.causal or settings.to_first_error
+        return self.causal or settings.causal or settings.to_first_error
 
     def columns(self, settings: DetectorSettings, blocks: int) -> list[str]:
         return [name for each in self._designs(settings, blocks) for name in columns_of(each)]
@@ -126,6 +134,9 @@ class HazardRecipe(Recipe):
         return [keeping(each, have.__contains__) for each in found if each[0][0].column in have]
 
     def classifier(self, fitter: Fitter, choices: list[Any]) -> Classifier:
+        return self.cross_fitted(fitter, choices)[0]
+
+    def cross_fitted(self, fitter: Fitter, choices: list[Any]) -> tuple[Classifier, HazardFit]:
         """Chooses a design without logits, and then whether they are worth reading."""
         settings, data = fitter.settings, _cross_fitting_data(fitter)
         causal = self._looks_back(settings)
@@ -135,21 +146,25 @@ class HazardRecipe(Recipe):
         def freeze(found: HazardFit) -> Classifier:
             # A trace that is cut short understates P(any error), which must then neither be
             # calibrated on it nor decide.
-            hazard = replace(found.hazard, stepwise=settings.to_first_error)
+            rule = "first" if settings.to_first_error else settings.rule
+            hazard = replace(found.hazard, stepwise=rule != "any", likeliest=rule == "peak")
+            logits = found.blind(tuning)
             if not hazard.stepwise:
-                raw = hazard.scores_from(found.logits, tuning).peaks()
+                raw = hazard.scores_from(logits, tuning).peaks()
                 hazard = hazard.with_calibration(fit_platt(raw, tuning.labels != Label.CLEAN))
-            scores = hazard.scores_from(found.logits, tuning)
+            scores = hazard.scores_from(logits, tuning)
             return Classifier(hazard, best_threshold(scores, tuning.labels, settings.smoothing))
 
-        shallow = [_without_logits(each) or each for each in choices]
+        # A caller's own states hold no questions, so a reviewer has no use for a fallback.
+        reviews = settings.layout == "review"
+        shallow = [each if reviews else _without_logits(each) or each for each in choices]
         plain = fit(shallow)
         chosen = choices[shallow.index(plain.hazard.causes)]
         if chosen != plain.hazard.causes:
             deep = fit([chosen])
             if deep.loss < plain.loss * (1 - _WORTH_THE_DEPTH):
-                return replace(freeze(deep), fallback=freeze(plain))
-        return freeze(plain)
+                return replace(freeze(deep), fallback=freeze(plain)), deep
+        return freeze(plain), plain
 
 
 class FirstErrorRecipe(HazardRecipe):

@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from math import ceil
 from typing import NamedTuple
 
 import numpy as np
 
-from georeason_jax.core.data import StepData
+from georeason_jax.core.data import StepData, of_the_model
 from georeason_jax.detectors.alignment import Alignment, fit_alignment
-from georeason_jax.detectors.classifier import Classifier, of_the_model
+from georeason_jax.detectors.classifier import Classifier
 from georeason_jax.detectors.hazard import Hazard
 from georeason_jax.metrics import decide
 from georeason_jax.readouts import readout
@@ -24,6 +25,9 @@ def matching_columns(
     sources, matches = classifier.alignment.sources if classifier.alignment else {}, {}
     for name in of_the_model(classifier.head.columns):
         old, blocks = readout(sources.get(name, name)), np.arange(1, new_blocks + 1)
+        if old.skim:  # It must stay at or after every block that is read, and before the last.
+            old = replace(old, after=min(ceil(old.skim * new_blocks / old_blocks), new_blocks - 1))  # type: ignore[call-arg]
+            blocks = blocks[: old.skim]
         options = [replace(old, block=block).key for block in blocks.tolist()]
         gaps = np.abs(blocks - (old.block or 0) * new_blocks / old_blocks)
         gaps[~np.isin(options, available or options)] = np.inf

@@ -51,17 +51,25 @@ def logit(chances: np.ndarray) -> np.ndarray:
     return np.log(chances / (1 - chances))
 
 
-def fit_platt(raw: np.ndarray, wrong: np.ndarray) -> np.ndarray:
-    """Slope and offset on the logit, with a weak pull to no change that suits few traces."""
+def fit_platt(raw: np.ndarray, wrong: np.ndarray, bags: np.ndarray | None = None) -> np.ndarray:
+    """Slope and offset on the logit, with a weak pull to no change that suits few traces.
+
+    Args:
+        bags: `(n,)`. Cases that share a number above -1 have at least one wrong one among them,
+            and their own `wrong` is not read.
+    """
     # SciPy is slow to import, and scoring does not need it.
     from scipy.optimize import minimize
 
-    odds = logit(raw)
+    odds, bags = logit(raw), np.full(len(raw), -1) if bags is None else bags
+    bag = np.unique(bags[bags >= 0], return_inverse=True)[1]
 
     def loss(line: np.ndarray) -> float:
         logits = line[0] * odds + line[1]
+        surprise = np.logaddexp(0, logits)
+        in_bags = -np.log(-np.expm1(-np.bincount(bag, surprise[bags >= 0]) - 1e-12)).sum()
         pull = 2 * (line[0] - 1) ** 2 + line[1] ** 2 / 8
-        return np.sum(np.logaddexp(0, logits) - wrong * logits) + pull
+        return np.sum(surprise - wrong * logits, where=bags < 0) + in_bags + pull
 
     found = minimize(loss, [1.0, 0.0], bounds=[(0.05, None), (None, None)])
     return found.x.astype(np.float32)

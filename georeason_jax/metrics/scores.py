@@ -20,7 +20,8 @@ class Scores(NamedTuple):
         lengths: `(traces,)`, the steps in each trace.
         best_step: `(traces,)`, the step to name when the trace's last `wrong` value, P(any error),
             reaches the threshold. With None, the first step whose `wrong` reaches it is named.
-        stepwise: Whether that crossing is one of `first`, so that risk does not add up over steps.
+        stepwise: Whether it is a value of `first` that must reach the threshold, so that risk does
+            not add up over steps.
     """
 
     wrong: np.ndarray
@@ -64,7 +65,7 @@ class Scores(NamedTuple):
             return Scores(wrong, first, lengths, None, self.stepwise)
         best_step = np.asarray(self.best_step, int)
         chex.assert_equal_shape([best_step, lengths])
-        return Scores(wrong, first, lengths, best_step)
+        return Scores(wrong, first, lengths, best_step, self.stepwise)
 
     def peaks(self) -> np.ndarray:
         """`(traces,)`: each trace's largest `wrong` value."""
@@ -72,7 +73,7 @@ class Scores(NamedTuple):
 
     def alarms(self) -> np.ndarray:
         """`(traces,)`: the highest threshold at which each trace is flagged."""
-        if self.best_step is None:
+        if self.best_step is None or self.stepwise:
             return np.maximum.reduceat(self.crossing, starts(self.lengths))
         return self.wrong[np.cumsum(self.lengths) - 1]
 

@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 
 from georeason_jax.core.errors import InputError
 from georeason_jax.core.trace import Label
+from georeason_jax.metrics.calibration import logit
 from georeason_jax.metrics.evaluation import harmonic_mean
 from georeason_jax.metrics.scores import Scores, checked_labels, starts, step_labels
 
@@ -75,6 +76,17 @@ def conformal_threshold(scores_of_clean_traces: Scores, rate: float) -> float:
         )
     # A score equal to the threshold is flagged, so ties must fall below it.
     return _just_above(alarms[-allowed])
+
+
+def flagging_threshold(alarms: np.ndarray, wrong: np.ndarray, rate: float | None = None) -> float:
+    """For one probability a trace: the best F1 of precision and recall, or else a conformal one."""
+    if rate is not None:
+        clean = alarms[~wrong]
+        return conformal_threshold(Scores(clean, clean, np.ones(len(clean), int)), rate)
+    # Soft decisions blur the curve, whose exact peak is mostly luck.
+    flagged = np.exp(-np.logaddexp(0, (_LOGITS[:, None] - logit(alarms)[None]) / 0.15))
+    f1 = flagged[:, wrong].sum(axis=1) / (flagged.sum(axis=1) + wrong.sum())
+    return float(1 / (1 + np.exp(-_LOGITS[f1.argmax()])))
 
 
 def _winning_ranges(scores: Scores, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

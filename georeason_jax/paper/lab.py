@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from georeason_jax.checks import Reasoning
 from georeason_jax.commands.arguments import PaperSettings
 from georeason_jax.core.data import StepData, concatenate
 from georeason_jax.core.settings import DetectorSettings
@@ -90,12 +91,12 @@ class Lab:
         )
 
     def _kept(self, name: str, key: object, make: Callable[[], Classifier]) -> Classifier:
-        folder = (
-            self._out / "fits" / f"{name}-{hashlib.sha256(repr(key).encode()).hexdigest()[:16]}"
-        )
+        # The problems' keys decide the splits, so a fit is never reused under other ones.
+        digest = hashlib.sha256(repr(key).encode() + self.models[0].data.problems.tobytes())
+        folder = self._out / "fits" / f"{name}-{digest.hexdigest()[:16]}"
         if folder not in self._classifiers:
             if not (folder / DESCRIPTION).exists():
-                trained = Trained(name, make(), self.models[0].origin, np.array([]))
+                trained = Trained(name, (Reasoning(make()),), self.models[0].origin, np.array([]))
                 if not (folder / DESCRIPTION).exists():  # Another process may have been quicker.
                     save_trained(trained, folder)
             self._classifiers[folder] = load_trained(folder).classifier

@@ -41,6 +41,11 @@ class Table:
     note: str = ""
     picture: bytes | None = None  # A PNG that goes with it.
 
+    def as_json(self) -> dict[str, Any]:
+        """Its title, header and rows, with fractions for estimates."""
+        rows = [[getattr(cell, "value", cell) for cell in row] for row in self.rows]
+        return {"title": self.title, "header": self.header, "rows": rows}
+
     def markdown(self, heading: str = "###") -> str:
         def line(cells: Sequence[Any]) -> str:
             return "| " + " | ".join(str(cell).replace("|", "\\|") for cell in cells) + " |"
@@ -93,6 +98,9 @@ def metrics_table(report: Mapping[str, Any]) -> Table:
 def run_tables(report: Mapping[str, Any]) -> list[Table]:
     """Of a distilled run, agreement with the teacher comes first."""
     tables = [metrics_table(report)] if report["detectors"] else []
+    for each in report.get("checks", ()):
+        rows = [[c if isinstance(c, str) else Estimate(c) for c in row] for row in each["rows"]]
+        tables.append(Table(each["title"], each["header"], rows))
     if "agreement" not in report:
         return tables
     table = metrics_table(report["agreement"])

@@ -11,53 +11,31 @@ import numpy as np
 
 from georeason_jax.backbone.model import WINDOW, Backbone, describe, not_finite
 from georeason_jax.backbone.readout import Columns, read_token_states
-from georeason_jax.backbone.source import ModelUnavailable
-from georeason_jax.core.data import TOKENS, Origin, StepData
+from georeason_jax.backbone.source import ModelUnavailable, locate
+from georeason_jax.checks import Reasoning
+from georeason_jax.core.data import TOKENS, StepData
 from georeason_jax.core.errors import InputError
 from georeason_jax.core.result import Result
-from georeason_jax.core.runtime import refuse_forked, use_compile_cache
+from georeason_jax.core.runtime import between_blocks, on_tokens, refuse_forked, use_compile_cache
 from georeason_jax.core.spool import windows
 from georeason_jax.core.trace import Trace
 from georeason_jax.detectors.hazard import Hazard
 from georeason_jax.readouts import readout
 from georeason_jax.scoring.growing import Stream
-from georeason_jax.scoring.lookup import find_detector
-from georeason_jax.scoring.results import make_results
+from georeason_jax.scoring.lookup import CAUSAL, find_detector
+from georeason_jax.scoring.origins import ADAPT, load_backbone
+from georeason_jax.scoring.results import Plan, alike, judged, make_results
 from georeason_jax.scoring.saving import Trained, load_trained, save_trained
+from georeason_jax.scoring.votes import with_votes
 from georeason_jax.states.exported import EXPORTED
+from georeason_jax.text.finals import vote_groups
 from georeason_jax.traces import BadRecord, ReadOptions, from_text, split_steps, trace_from_record
 from georeason_jax.traces.options import DEFAULT_OPTIONS
 
-Answer = str | Sequence[str]
+Answer = str | Sequence[str]  # A text, or its steps.
+Context = str | Sequence[str]  # A text, or passages.
 _SMALLER = 'A model of 0.7 GB is enough for `--detector small`, or Detector.load("small").'
 _LOADING = threading.Lock()
-_ADAPT = "Move it to that model with `georeason adapt`."
-
-
-def check_origin(trained: Origin, given: Origin) -> None:
-    """Refuses states of another model or text format. Precision may differ."""
-    is_copy = trained.content and trained.content == given.content
-    if not is_copy and (trained.weights, trained.width) != (given.weights, given.width):
-        raise InputError(
-            f"the detector reads {trained.model} ({trained.weights[:8] or trained.width}), not "
-            f"{given.model} ({given.weights[:8] or given.width}). {_ADAPT}"
-        )
-    if trained.text_format != given.text_format:
-        raise InputError(f"{given.model} now has another chat template than in training. {_ADAPT}")
-    if trained.tokenizer and given.tokenizer and trained.tokenizer != given.tokenizer:
-        raise InputError(f"{given.model} now has another tokenizer than in training. {_ADAPT}")
-
-
-def load_backbone(origin: Origin, model: str | Path | None = None, **options: Any) -> Backbone:
-    """The model that a detector was trained on. `model` says where it is now."""
-    if origin.model == EXPORTED:
-        raise InputError("this detector was trained on exported states, so it needs such states")
-    revision = origin.revision if model in (None, origin.model) else None
-    options |= {"revision": revision, "layout": origin.layout, "content": origin.content}
-    backbone = Backbone.load(model or origin.model, **options)
-    backbone.encoder.match(origin.text_format)
-    check_origin(origin, backbone.origin)
-    return backbone
 
 
 class Detector:
@@ -84,6 +62,8 @@ class Detector:
                 that keeps decisions.
         """
         trained = load_trained(find_detector(run, head))
+        if head == CAUSAL and _is_causal(trained):
+            trained = replace(trained.growing(), name=head)
         if head not in (None, trained.name):
             raise InputError(f"{run} holds the detector {trained.name}, not {head}")
         return cls(trained, **backbone_options)
@@ -109,11 +89,22 @@ class Detector:
     @property
     def judges_answers(self) -> bool:
         """Whether `p_answer_correct` comes from a head that was trained on outcomes."""
-        return self.trained.answers is not None
+        return any(check.kind == "answer" for check in self.trained.checks)
 
-    def score(self, prompt: str, steps_or_text: Answer) -> Result:
-        """Scores one answer, given as a list of steps or as text to split."""
-        return self.score_traces([_trace(prompt, steps_or_text)])[0]
+    def score(
+        self,
+        prompt: str,
+        steps_or_text: Answer,
+        context: Context = (),
+        reference: str | None = None,
+    ) -> Result:
+        """Scores one answer, given as a list of steps or as text to split.
+
+        Args:
+            context: The text that the answer should rest on, or a list of passages.
+            reference: A right answer, final or worked.
+        """
+        return self.score_traces([_trace(prompt, steps_or_text, context, reference)])[0]
 
     def score_traces(self, traces: Iterable[Trace | Mapping[str, Any]]) -> list[Result]:
         """Scores traces or records together. Raises `InputError` if one cannot be scored."""
@@ -129,34 +120,50 @@ class Detector:
         """Like `score_traces`, with a `BadRecord` in place of each trace that cannot be scored."""
         refuse_forked()
         outcomes: dict[int, Any] = dict(enumerate(map(_as_trace, _items(records, "traces"))))
-        traces = {i: record for i, record in outcomes.items() if isinstance(record, Trace)}
+        plans = {
+            index: Plan.of(self.trained, record)
+            for index, record in outcomes.items()
+            if isinstance(record, Trace)
+        }
         columns = {}
-        for index, read in self._read(traces) if traces else ():
+        for index, read in self._read(plans) if plans else ():
             if isinstance(read, InputError):
-                trace = traces[index]
+                trace = plans[index].trace
                 outcomes[index] = BadRecord(trace.id, f"{describe(trace, index)}: {read}")
             else:
                 columns[index] = read
-        if columns:
-            data = StepData.of(list(columns.values()))
-            results = make_results(self.trained, [traces[index] for index in columns], data)
-            outcomes.update(zip(columns, results, strict=True))
+        for group, _ in alike({index: plans[index] for index in columns}):
+            data = StepData.of([columns[index] for index in group])
+            outcomes.update(zip(group, judged(self.trained, group.values(), data), strict=True))
         return list(outcomes.values())
 
-    def _read(self, traces: Mapping[int, Trace]) -> Iterator[tuple[int, Columns | InputError]]:
-        backbone, readable = self.backbone, []
-        for index, trace in traces.items():
+    def _read(self, plans: Mapping[int, Plan]) -> Iterator[tuple[int, Columns | InputError]]:
+        backbone, encoded = self.backbone, {}
+        for index, plan in plans.items():
             try:
-                [tokens] = backbone.encoder.encode([trace.without_blanks()])
+                [tokens] = backbone.encoder.encode([plan.read.without_blanks()])
                 if problem := backbone.cannot_read(tokens):
                     raise InputError(problem)
-                readable.append((index, tokens))
+                encoded[index] = tokens
             except InputError as error:
                 yield index, error
-        wanted = self.trained.columns
-        for place, columns in backbone.run([tokens for _, tokens in readable], wanted):
-            (index, tokens), problem = readable[place], not_finite(columns)
-            yield index, InputError(problem) if problem else columns | {TOKENS: tokens.counts}
+        done, total = 0.0, sum(len(each.tokens) for each in encoded.values())
+        pause, report = between_blocks.get(), on_tokens.get()
+
+        def advance(tokens: float) -> None:
+            nonlocal done
+            done += tokens
+            if report:
+                report(min(done, total), total)
+            if pause:
+                pause()
+
+        for group, wanted in alike({index: plans[index] for index in encoded}):
+            indices = list(group)
+            for place, columns in backbone.run([encoded[i] for i in indices], wanted, advance):
+                index, problem = indices[place], not_finite(columns)
+                counted = columns | {TOKENS: encoded[index].counts}
+                yield index, InputError(problem) if problem else counted
 
     def expect_little(self) -> None:
         """Says that one short input is coming, so that the model need not be held whole."""
@@ -207,7 +214,7 @@ class Detector:
         if len(spans) != len(trace.steps):
             raise InputError(f"got {len(spans)} spans for {len(trace.steps)} steps; give one each")
         columns = read_token_states(hidden, np.asarray(spans)[trace.written_steps], readouts)
-        trained = replace(self.trained, classifier=classifier, answers=None)
+        trained = replace(self.trained, checks=(Reasoning(classifier),))
         return make_results(trained, [trace], StepData.of([columns]))[0]
 
     def check_states(self, model: str, block: int, width: int) -> None:
@@ -219,36 +226,50 @@ class Detector:
                 'do not show; use Detector.load("small"), or train one on your model'
             )
         name = str(Path(model).resolve()) if Path(model).is_dir() else model
+        if (Path(name) / "config.json").is_file() and locate(name).content == origin.content:
+            name = origin.model
         known = origin.model != EXPORTED  # Exported states name no model and no block.
         if width != origin.width or (known and (name, block) != (origin.model, self.block)):
             raise InputError(
                 f"the detector reads block {self.block} of {origin.model} (width {origin.width}), "
-                f"not block {block} of {model} (width {width}). {_ADAPT}"
+                f"not block {block} of {model} (width {width}). {ADAPT}"
             )
 
-    def rank(self, prompt: str, answers: Sequence[Answer]) -> list[tuple[int, Result]]:
+    def rank(
+        self,
+        prompt: str,
+        answers: Sequence[Answer],
+        context: Context = (),
+        reference: str | None = None,
+    ) -> list[tuple[int, Result]]:
         """Each answer's index and result, the likeliest to be right first.
 
-        The prompt is computed once. An empty answer comes last, with no steps.
+        Answers that agree support each other. The prompt is computed once. An empty answer comes
+        last, with no steps.
         """
         answers = list(_items(answers, "answers"))
-        written = [i for i, each in enumerate(answers) if _has_steps(each)]
-        results = dict.fromkeys(range(len(answers)), Result("", prompt, (), None, 1.0, False))
-        scored = self.score_traces([_trace(prompt, answers[index]) for index in written])
-        results.update(zip(written, scored, strict=True))
-        return sorted(
-            results.items(), key=lambda pair: (-pair[1].p_answer_correct, pair[1].p_error)
-        )
+        traces = {
+            index: _trace(prompt, answer, context, reference)
+            for index, answer in enumerate(answers)
+            if _has_steps(answer)
+        }
+        ranked = list(zip(traces, self.score_traces(traces.values()), strict=True))
+        chances = [result.p_answer_correct for _, result in ranked]
+        merits = with_votes(np.array(chances), vote_groups(t.text for t in traces.values()))
+        empty = Result("", prompt, (), None, 1.0, False)
+        return [
+            *(ranked[place] for place in np.argsort(-merits, kind="stable")),
+            *((index, empty) for index in range(len(answers)) if index not in traces),
+        ]
 
-    def stream(self, prompt: str) -> Stream:
+    def stream(self, prompt: str, context: Context = (), reference: str | None = None) -> Stream:
         """Starts an answer whose steps are scored as they are added."""
         self.check_causal()
-        return Stream(self.trained, self.backbone, prompt)
+        return Stream(self.trained, self.backbone, _trace(prompt, ["."], context, reference))
 
     def check_causal(self) -> None:
         """Refuses to score a growing answer with a detector that looks ahead."""
-        head = self.trained.classifier.head
-        if not (isinstance(head, Hazard) and head.causal):
+        if not _is_causal(self.trained):
             raise InputError('this detector reads later steps; load one with head="hazard_causal"')
 
     def save(self, folder: str | Path) -> None:
@@ -273,8 +294,13 @@ class Detector:
         return f"Detector({self.trained.name} on block {self.block} of {self.trained.origin.model})"
 
 
-def _trace(prompt: str, answer: Answer) -> Trace:
-    return from_text(prompt, answer) if isinstance(answer, str) else Trace(prompt, answer)
+def _is_causal(trained: Trained) -> bool:
+    return isinstance(head := trained.classifier.head, Hazard) and head.causal
+
+
+def _trace(prompt: str, answer: Answer, context: Context, reference: str | None) -> Trace:
+    make: Any = from_text if isinstance(answer, str) else Trace
+    return make(prompt, answer, context=context, reference=reference)
 
 
 def _has_steps(answer: Answer | None) -> bool:

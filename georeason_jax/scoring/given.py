@@ -6,16 +6,16 @@ from dataclasses import replace
 from pathlib import Path
 
 from georeason_jax.backbone.readout import Columns
+from georeason_jax.checks.check import columns_of_checks
 from georeason_jax.core.errors import InputError
-from georeason_jax.core.trace import Trace
-from georeason_jax.scoring.detector import Detector, check_origin
+from georeason_jax.scoring.detector import Detector
+from georeason_jax.scoring.origins import check_origin
+from georeason_jax.scoring.results import Plan
 from georeason_jax.scoring.saving import Trained
 from georeason_jax.states.exported import EXPORTED, exported_reader, tokenizer_of
 from georeason_jax.states.manifest import is_store, open_store, store_reader
 
 logger = logging.getLogger(__name__)
-
-_NO_ANSWERS = "%s lacks what the answer head reads, so p_answer_correct is 1 - p_error."
 
 
 class StatesDetector(Detector):
@@ -26,10 +26,11 @@ class StatesDetector(Detector):
         if is_store(states):
             stored = open_store(states)
             check_origin(origin, stored.origin)
-            if not set(trained.columns) <= set(stored.columns):
-                if trained.answers:
-                    logger.warning(_NO_ANSWERS, states)
-                trained = replace(trained, answers=None)
+            if lost := [c.kind for c in trained.checks[1:] if set(c.columns) - set(stored.columns)]:
+                logger.warning("%s lacks what these checks read: %s.", states, ", ".join(lost))
+            trained = replace(
+                trained, checks=tuple(c for c in trained.checks if c.kind not in lost)
+            )
             self._reader = store_reader(stored, trained.columns)
         elif origin.model == EXPORTED:
             self._reader = exported_reader(states, tokenizer_of(origin))
@@ -43,9 +44,10 @@ class StatesDetector(Detector):
     def expect_little(self) -> None:
         """There is no model to spare."""
 
-    def _read(self, traces: Mapping[int, Trace]) -> Iterator[tuple[int, Columns | InputError]]:
-        width, wanted = self.trained.origin.width, self.trained.columns
-        for index, trace in traces.items():
+    def _read(self, plans: Mapping[int, Plan]) -> Iterator[tuple[int, Columns | InputError]]:
+        width = self.trained.origin.width
+        for index, plan in plans.items():
+            trace, wanted = plan.read, columns_of_checks(plan.checks)
             try:
                 columns = self._reader(trace)
                 if set(wanted) - set(columns) or columns[wanted[0]].shape[1] != width:

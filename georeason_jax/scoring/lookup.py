@@ -8,6 +8,7 @@ from georeason_jax.detectors.catalogue import scorers
 from georeason_jax.scoring.saving import DESCRIPTION
 
 BUNDLED = Path(__file__).parent / "bundled"
+CAUSAL = "hazard_causal"  # A `hazard` that looks at no later step serves as this too.
 
 
 def find_root(location: str | Path | None) -> Path:
@@ -23,7 +24,8 @@ def find_detector(location: str | Path | None, head: str | None = None) -> Path:
     """The folder of one detector. Of a run with several folds, the first fold's."""
     root = find_root(location)
     parents = (root, root / "fold-0")
-    named = [parent / name for name in ([head] if head else scorers()) for parent in parents]
+    names = [head, *["hazard"] * (head == CAUSAL)] if head else scorers()
+    named = [parent / name for name in names for parent in parents]
     for folder in [root, *named]:
         if (folder / DESCRIPTION).is_file():
             return folder

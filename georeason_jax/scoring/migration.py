@@ -1,12 +1,50 @@
-"""Detectors of formats 1 and 2, rewritten as they are read. Format 1 is 2 without slips."""
+"""Detectors of earlier formats, rewritten as they are read. Format 1 is 2 without slips."""
 
+import hashlib
 from typing import Any
+
+import numpy as np
+from flax.traverse_util import unflatten_dict
+
+from georeason_jax.core.trace import Trace
 
 Tree = dict[str, Any]
 
 
-def migrate(old: Tree, arrays: Tree) -> tuple[Tree, Tree]:
-    """The description and arrays in format 3."""
+def migrate(description: Tree, tensors: Tree) -> tuple[Tree, Tree]:
+    """The description, and the arrays by their place in it, in the present format."""
+    version = description["format"]
+    arrays = unflatten_dict(tensors, sep="/" if version < 3 else "|")
+    if version < 3:
+        description, arrays = _to_format_3(description, arrays)
+    return _to_format_4(description, arrays) if version < 4 else (description, arrays)
+
+
+def former_problem_key(trace: Trace) -> str:
+    """How detectors of formats 1 to 3 know a problem that they saw."""
+    prompt = "".join([*trace.context, trace.prompt])
+    asked = "\0".join([*(content for _, content in trace.history), prompt])
+    text = "".join((asked if trace.problem is None else trace.problem).split())
+    return hashlib.blake2b(text.casefold().encode(errors="replace"), digest_size=8).hexdigest()
+
+
+def _to_format_4(old: Tree, arrays: Tree) -> tuple[Tree, Tree]:
+    """The classifier and the head for the final answer become checks."""
+    checks = [{"type": "Reasoning", "classifier": old["classifier"]}]
+    moved = {f"checks/0.{place}": each for place, each in arrays.items()}
+    if old.get("answers"):  # It read two fewer summaries of the risks, which came last.
+        checks.append({"type": "Answer", "head": old["answers"]})
+        head = moved["checks/1.head"] = arrays["answers"]
+        for part, name, fill in (
+            ("params", "slopes", 0),
+            ("scaler", "mean", 0),
+            ("scaler", "scale", 1),
+        ):
+            head[part][name] = np.pad(head[part][name], (0, 2), constant_values=fill)
+    return old | {"checks": checks}, arrays | moved
+
+
+def _to_format_3(old: Tree, arrays: Tree) -> tuple[Tree, Tree]:
     moved: Tree = {role: arrays[role] for role in ("seen", "profile") if role in arrays}
 
     def classifier(place: str, role: str, threshold: float) -> Tree:

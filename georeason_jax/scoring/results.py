@@ -1,59 +1,132 @@
-"""From a detector's scores to results in the user's own step numbers."""
+"""From the checks' opinions to results in the user's own step numbers."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
+from georeason_jax.checks import Check, Opinion
+from georeason_jax.checks.check import applying, as_read, by_trace, columns_of_checks
 from georeason_jax.core.data import StepData
-from georeason_jax.core.result import Result, StepResult
+from georeason_jax.core.result import Finding, Result, StepResult
 from georeason_jax.core.trace import Trace
-from georeason_jax.detectors.endings import chance_right, endings
-from georeason_jax.metrics import decide
-from georeason_jax.scoring.answers import gives_no_answer
 from georeason_jax.scoring.saving import Trained
+from georeason_jax.text.finals import matches
+
+# Gives these readouts of these traces, from a model or a store.
+Supply = Callable[[Sequence[Trace], Sequence[str]], StepData]
+
+
+class Plan(NamedTuple):
+    """How one trace is judged.
+
+    Attributes:
+        read: The trace as the model reads it, which may have a step for each sentence.
+    """
+
+    trace: Trace
+    checks: tuple[Check, ...]
+    read: Trace
+
+    @classmethod
+    def of(cls, trained: Trained, trace: Trace) -> "Plan":
+        checks = applying(trained.checks, trace)
+        return cls(trace, checks, as_read(checks, trace))
+
+
+def alike(plans: Mapping[int, Plan]) -> Iterator[tuple[dict[int, Plan], list[str]]]:
+    """The plans in groups that have the same checks, with the readouts that those need."""
+    groups: dict[tuple[str, ...], dict[int, Plan]] = defaultdict(dict)
+    for index, plan in plans.items():
+        groups[tuple(check.kind for check in plan.checks)][index] = plan
+    for group in groups.values():
+        yield group, columns_of_checks(group[min(group)].checks)
+
+
+def results_from(trained: Trained, traces: Sequence[Trace], supply: Supply) -> list[Result]:
+    """Each trace's result, from only the readouts that its own checks need."""
+    results = dict[int, Result]()
+    for group, columns in alike({i: Plan.of(trained, trace) for i, trace in enumerate(traces)}):
+        data = supply([plan.read for plan in group.values()], columns)
+        results.update(zip(group, judged(trained, group.values(), data), strict=True))
+    return [results[index] for index in range(len(traces))]
+
+
+def make_results(trained: Trained, traces: Sequence[Trace], data: StepData) -> list[Result]:
+    """Scores traces whose written steps' columns are in `data`, by the checks that read steps."""
+    checks = tuple(check for check in trained.checks if not check.by_sentence)
+    return judged(trained, [Plan(trace, checks, trace) for trace in traces], data)
+
+
+def judged(trained: Trained, group: Iterable[Plan], data: StepData) -> list[Result]:
+    """Runs the checks of plans that are alike. `data` has the columns of what the model read."""
+    plans = list(group)
+    texts = {row: p.read.without_blanks() for row, p in zip(data.rows.tolist(), plans, strict=True)}
+    data = replace(data, text=texts.__getitem__).unlabelled()
+    opinions: dict[str, list[Opinion]] = {}
+    for check in plans[0].checks:
+        opinions[check.kind] = check.judge(data, opinions)
+    paths, strangers = [None] * len(plans), [False] * len(plans)
+    if "reasoning" in opinions and (profile := trained.profile):
+        places, distances = profile.measure(trained.classifier.view(data))
+        paths = by_trace(places, data.lengths)  # type: ignore[assignment]
+        strangers = profile.unfamiliar(distances, data.lengths).tolist()
+    return [
+        _result(plan, {kind: each[i] for kind, each in opinions.items()}, paths[i], strangers[i])
+        for i, plan in enumerate(plans)
+    ]
+
+
+def _result(
+    plan: Plan, opinions: dict[str, Opinion], path: np.ndarray | None, unfamiliar: bool
+) -> Result:
+    trace, spans = plan.trace, plan.trace.text_and_spans()[1]
+    pieces = np.array(plan.read.text_and_spans()[1])[plan.read.written_steps]
+    owners = np.searchsorted([stop for _, stop in spans], pieces[:, 0], side="right")
+    # Any check may be right that a step is wrong. A blank step adds no risk.
+    own_right, right_so_far = np.ones((2, len(pieces)))
+    for opinion in opinions.values():
+        if opinion.risks is not None:
+            own_right *= 1 - opinion.risks
+            given = opinion.so_far
+            right_so_far *= np.cumprod(1 - opinion.risks) if given is None else 1 - given
+    own, so_far = np.ones(len(spans)), np.zeros(len(spans))
+    np.multiply.at(own, owners, own_right)
+    np.maximum.at(so_far, owners, 1 - right_so_far)
+    so_far = np.maximum.accumulate(so_far)
+    numbers = np.column_stack([np.diff(so_far, prepend=0), so_far, 1 - own]).tolist()
+    place = (
+        {} if path is None else dict(zip(owners.tolist(), map(tuple, path.tolist()), strict=True))
+    )
+    steps = tuple(
+        StepResult(text, *numbers[i], span=trace.response and spans[i], place=place.get(i))  # type: ignore[misc, arg-type]
+        for i, text in enumerate(trace.steps)
+    )
+    findings = [
+        Finding(int(owners[step]), tuple((pieces[step, 0] + span).tolist()), float(p), kind, why)
+        for kind, opinion in opinions.items()
+        for step, span, p, why in opinion.remarks
+    ]
+    findings.sort(key=lambda finding: -finding.p)
+    first_error = min((each.step for each in findings if not each.mended), default=None)
+    p_error = steps[-1].p_wrong
+    right = _chance_right(trace, opinions, p_error)
+    verdict = first_error, p_error, unfamiliar, right, tuple(findings)
+    risks = zip(map(tuple, pieces.tolist()), (1 - own_right).tolist(), strict=True)
+    sentences = tuple(risks) if any(check.by_sentence for check in plan.checks) else ()
+    return Result(trace.id, trace.prompt, steps, *verdict, sentences)
+
+
+def _chance_right(trace: Trace, opinions: dict[str, Opinion], p_error: float) -> float:
+    if trace.reference and (same := matches(trace.reference, trace.text)) is not None:
+        return float(same)
+    chances = [opinion.right for opinion in opinions.values() if opinion.right is not None]
+    # Above 0, so that any answer beats an empty reply.
+    return max(float(np.prod(chances)) if chances else 1 - p_error, 1e-9)
 
 
 def step_number(trace: Trace, predicted: int) -> int | None:
     """A prediction's index among all of the trace's steps, blank ones included."""
     return None if predicted < 0 else trace.written_steps[predicted]
-
-
-def make_results(trained: Trained, traces: Sequence[Trace], data: StepData) -> list[Result]:
-    """Scores the traces, whose written steps' columns are in `data`."""
-    classifier, profile = trained.classifier, trained.profile
-    assert profile is not None
-    scores = classifier.scores(data)
-    places, distances = profile.measure(classifier.view(data))
-    right = 1 - scores.peaks()
-    if trained.answers is not None:
-        right = chance_right(trained.answers, endings(data, scores))
-    cuts = np.cumsum(data.lengths)[:-1]
-    results = []
-    for trace, wrong, risks, path, predicted, unfamiliar, chance in zip(
-        traces,
-        np.split(scores.wrong, cuts),
-        np.split(scores.first, cuts),
-        np.split(places, cuts),
-        decide(scores, classifier.threshold).tolist(),
-        profile.unfamiliar(distances, data.lengths).tolist(),
-        right.tolist(),
-        strict=True,
-    ):
-        # A blank step adds no risk, and keeps what the steps before it had.
-        so_far, own = np.zeros((2, len(trace.steps)))
-        so_far[trace.written_steps], own[trace.written_steps] = wrong, risks
-        so_far = np.maximum.accumulate(so_far)
-        numbers = np.column_stack([np.diff(so_far, prepend=0), so_far, own]).tolist()
-        place = dict(zip(trace.written_steps, map(tuple, path.tolist()), strict=True))
-        spans = {} if trace.response is None else dict(enumerate(trace.text_and_spans()[1]))
-        steps = tuple(
-            StepResult(text, *numbers[index], span=spans.get(index), place=place.get(index))  # type: ignore[misc]
-            for index, text in enumerate(trace.steps)
-        )
-        first_error, p_error = step_number(trace, predicted), steps[-1].p_wrong
-        # Above 0 for every real answer, so that one always beats a reply that gives none.
-        chance = 0.0 if gives_no_answer("\n".join(trace.steps[-3:])) else max(chance, 1e-9)
-        results.append(
-            Result(trace.id, trace.prompt, steps, first_error, p_error, unfamiliar, chance)
-        )
-    return results

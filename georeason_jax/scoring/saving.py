@@ -1,27 +1,30 @@
 """A detector on disk: one JSON file and one safetensors file, with no pickle."""
 
 import hashlib
-from dataclasses import asdict, dataclass, field
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from flax.traverse_util import flatten_dict, unflatten_dict
+from flax.traverse_util import flatten_dict
 from safetensors.numpy import load, save
 
+from georeason_jax.checks import Check, Reasoning
+from georeason_jax.checks.check import columns_of_checks
 from georeason_jax.core.data import Origin
 from georeason_jax.core.errors import InputError
 from georeason_jax.core.files import check_format, read_json, write_atomically, write_json
+from georeason_jax.core.trace import Trace
 from georeason_jax.detectors import catalogue  # noqa: F401 (it defines the heads)
-from georeason_jax.detectors.classifier import Classifier, of_the_model
-from georeason_jax.detectors.hazard import Hazard
+from georeason_jax.detectors.classifier import Classifier
 from georeason_jax.detectors.heads import PARTS, Part
 from georeason_jax.detectors.profile import Profile
-from georeason_jax.scoring.migration import migrate
+from georeason_jax.scoring.migration import former_problem_key, migrate
 
-FORMAT = 3
+FORMAT = 4
 DESCRIPTION, _ARRAYS = "detector.json", "arrays.safetensors"
-_ROLES = ("classifier", "profile", "answers")
+_ROLES = ("checks", "profile")
 
 
 @dataclass(frozen=True)
@@ -29,24 +32,41 @@ class Trained:
     """Everything that is saved of a detector.
 
     Attributes:
+        checks: In the order in which they run. The first is the reasoning check.
         origin: The model whose states it reads.
         seen: Keys of the problems that fitting or tuning saw.
-        answers: The head for the final answer, if it was trained on outcomes.
     """
 
     name: str
-    classifier: Classifier
+    checks: tuple[Check, ...]
     origin: Origin
     seen: np.ndarray = field(repr=False)
     profile: Profile | None = None
-    answers: Hazard | None = None
+
+    @property
+    def classifier(self) -> Classifier:
+        first = self.checks[0]
+        assert isinstance(first, Reasoning)
+        return first.classifier
 
     @property
     def columns(self) -> list[str]:
-        """The readouts that scoring needs."""
-        return of_the_model(
-            [*self.classifier.columns, *(self.answers.columns if self.answers else ())]
-        )
+        """The readouts that scoring may need."""
+        return columns_of_checks(self.checks)
+
+    def with_check(self, check: Check) -> "Trained":
+        """With this check in place of the one of its kind, or else last."""
+        checks = {each.kind: each for each in (*self.checks, check)}
+        return replace(self, checks=tuple(checks.values()))
+
+    def growing(self) -> "Trained":
+        """The form for an answer that may go on."""
+        return replace(self, checks=tuple(check.growing() for check in self.checks))
+
+    def has_seen(self, traces: Iterable[Trace]) -> np.ndarray:
+        """`(traces,)`: true where fitting or tuning saw the problem."""
+        keys = [(trace.problem_key, former_problem_key(trace)) for trace in traces]
+        return np.isin(np.reshape(keys, (-1, 2)), self.seen).any(axis=1)
 
 
 def check_free(folder: Path) -> None:
@@ -64,7 +84,7 @@ def _describe(value: Any, arrays: dict[str, Any], place: str) -> Any:
     values = dict(vars(value))
     arrays[place] = values.pop("arrays", {})
     described = {name: _describe(item, arrays, f"{place}.{name}") for name, item in values.items()}
-    return {"type": type(value).__name__, **described}
+    return {"type": value.saved_name(), **described}
 
 
 def _rebuild(value: Any, arrays: dict[str, Any], place: str) -> Any:
@@ -73,9 +93,18 @@ def _rebuild(value: Any, arrays: dict[str, Any], place: str) -> Any:
     if not (isinstance(value, dict) and "type" in value):
         return value
     values = {name: _rebuild(item, arrays, f"{place}.{name}") for name, item in value.items()}
-    if (kind := values.pop("type")) not in PARTS:
-        raise InputError(f"it uses {kind}; first import the module that defines that")
-    return PARTS[kind](**values, **({"arrays": arrays[place]} if place in arrays else {}))
+    own = {"arrays": arrays[place]} if place in arrays else {}
+    return _part(values.pop("type"))(**values, **own)
+
+
+def _part(name: str) -> type[Part]:
+    """The class of this name or, if its module has moved, the one user's class so called."""
+    if name in PARTS:
+        return PARTS[name]
+    alike = [part for key, part in PARTS.items() if key.endswith(f".{name.rpartition('.')[2]}")]
+    if len(alike) != 1:
+        raise InputError(f"it uses {name}; first import the module that defines that")
+    return alike[0]
 
 
 def _serialise(trained: Trained) -> tuple[dict[str, Any], bytes]:
@@ -107,17 +136,13 @@ def load_trained(folder: Path) -> Trained:
         check_format(description["format"], FORMAT, folder)
         if hashlib.sha256(content).hexdigest() != description["sha256"]:
             raise InputError(f"{_ARRAYS} is damaged; restore it, or train the detector again")
-        if description["format"] < FORMAT:
-            description, arrays = migrate(description, unflatten_dict(load(content), sep="/"))
-        else:
-            arrays = unflatten_dict(load(content), sep="|")
-        parts = {"answers": None} | description
-        classifier, profile, answers = (_rebuild(parts[role], arrays, role) for role in _ROLES)
-        for each in filter(None, [classifier, classifier.fallback]):
+        description, arrays = migrate(description, load(content))
+        checks, profile = (_rebuild(description[role], arrays, role) for role in _ROLES)
+        for each in filter(None, [checks[0].classifier, checks[0].classifier.fallback]):
             _check_threshold(each)
         seen = np.array([f"{key:016x}" for key in arrays["seen"].tolist()])
         origin = Origin(**description["origin"])
-        return Trained(description["name"], classifier, origin, seen, profile, answers)
+        return Trained(description["name"], checks, origin, seen, profile)
     except InputError as error:
         raise InputError(f"{folder}: {error}") from None
     except (AttributeError, KeyError, TypeError, ValueError) as error:

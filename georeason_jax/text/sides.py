@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from georeason_jax.text.arithmetic import MAX_TOKENS, Expression, Undecided
+from georeason_jax.text.calculator import MAX_TOKENS, Expression, Undecided
 from georeason_jax.text.notation import UNSURE_BREAK, Token
 
 _NUMERIC = ("number", "sign", "function", "open", "close", "factorial")

@@ -11,7 +11,6 @@ from georeason_jax.traces.reading import (
     iter_traces,
     read_traces,
 )
-from georeason_jax.traces.records.fields import UnreadablePrompt
 from georeason_jax.traces.records.own import to_record
 from georeason_jax.traces.records.schemas import trace_from_record
 from georeason_jax.traces.summary import summarise
@@ -20,7 +19,6 @@ __all__ = [
     "BadRecord",
     "Entry",
     "ReadOptions",
-    "UnreadablePrompt",
     "from_text",
     "generated_traces",
     "iter_entries",

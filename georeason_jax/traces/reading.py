@@ -15,7 +15,7 @@ from georeason_jax.traces.benchmarks.generated import GENERATED, generated_trace
 from georeason_jax.traces.formats.locations import open_location
 from georeason_jax.traces.formats.rows import Row
 from georeason_jax.traces.options import DEFAULT_OPTIONS, ReadOptions
-from georeason_jax.traces.records.fields import TOO_DEEP, Fields, Reading, UnreadablePrompt
+from georeason_jax.traces.records.fields import TOO_DEEP, Fields, Reading
 from georeason_jax.traces.records.labels import doubts
 from georeason_jax.traces.records.schemas import given_id, read_record
 
@@ -30,12 +30,12 @@ class BadRecord:
     Attributes:
         id: Its name.
         message: Names the file, the record and the remedy.
-        unreadable_prompt: Whether the error was an `UnreadablePrompt`, and so not the answer's.
+        prompt: Its prompt, if that is plain text and was found.
     """
 
     id: str
     message: str
-    unreadable_prompt: bool = False
+    prompt: str = ""
 
 
 class Entry(NamedTuple):
@@ -136,19 +136,21 @@ def _unique(name: str, uses: Counter[int]) -> str:
 
 
 def _read_row(row: Row, reading: Reading, fallback: str) -> list[Entry]:
-    name, kept = "", {}
+    name, prompt, kept = "", "", {}
     try:
         if isinstance(row.value, InputError):
             raise row.value
         fields = Fields(row.value)
         kept = _kept(fields, reading)
         name = given_id(fields, reading.options)
+        column = reading.options.prompt_column or "prompt"
+        prompt = fields[column] if column in fields and isinstance(fields[column], str) else ""
         return [Entry(trace, kept) for trace in read_record(fields, reading, name or fallback)]
     except (InputError, RecursionError) as error:
         place = f"{row.place} (id {name[:60]!r})" if name else row.place
         cause = TOO_DEEP if isinstance(error, RecursionError) else error
         message = f"{reading.location}, {place}: {cause}"
-        bad = BadRecord(name or fallback, message, isinstance(error, UnreadablePrompt))
+        bad = BadRecord(name or fallback, message, prompt)
         return [Entry(bad, kept)]
 
 

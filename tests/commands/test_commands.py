@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
-from support import QUICK, cli, marked_traces, write_traces
+from support import QUICK, cli, marked_traces, read_lines, write_traces
 
 from georeason_jax import Detector, InputError, Label
 from georeason_jax.commands.official import SUBSETS
@@ -121,12 +121,41 @@ def test_adapt_refuses_a_model_that_cannot_give_the_old_verdicts(
 
 @pytest.mark.slow
 def test_bundle_writes_reviewers_and_a_card_with_its_controls(tiny_model, tmp_path):
-    traces = [replace(t, source=f"marked/{i % 2}") for i, t in enumerate(marked_traces(150))]
+    traces = [
+        replace(t, source=f"marked/{i % 2}", answer_correct=t.first_error is None)
+        for i, t in enumerate(marked_traces(150))
+    ]
     words = ["--data", write_traces(tmp_path / "data.jsonl", traces), "--model", tiny_model]
-    words += ["--layout", "review", "--to-first-error", "--detectors", "hazard_on_random"]
+    words += ["--layout", "review", "--causal", "--rule", "peak", "--detectors", "hazard_on_random"]
+    trial = write_traces(tmp_path / "trial.jsonl", [replace(NEW[1], id="trial")])
+    words += ["--checks", "arithmetic", "answer", "--trials", trial]
     assert cli("bundle", *words, "--out", tmp_path / "out", *QUICK) == 0
-    *_, held_out, left_out = (tmp_path / "out" / "card.md").read_text().split("### ")
-    assert "F1, hazard_on_random" in held_out
-    assert float(re.search(r"marked, mean \| ([\d.]+)", held_out)[1]) > 90
-    assert "| marked/1 |" in left_out
-    assert accuracy(Detector.load(tmp_path / "out"), NEW) > 0.9
+    _, *parts = (tmp_path / "out" / "card.md").read_text().split("### ")
+    tables = {part.partition("\n")[0]: part for part in parts}
+    ours, shape, _ = (
+        float(re.search(r"marked \| 150 \| ([\d.]+)", tables[title])[1])
+        for title in ("Held-out problems", "The control shape_only", "The control hazard_on_random")
+    )
+    assert ours > 90 > 60 > shape
+    assert "| marked/1 |" in tables["A source left out"]
+    assert "| marked/1 | 75 |" in tables["Whether the final answer is right"]
+    held_out = read_lines((tmp_path / "out" / "held_out.jsonl").read_text())
+    assert [line["id"] for line in held_out[150:]] == ["trial"]
+
+    assert not (tmp_path / "out" / "hazard_causal").exists()
+    whole, causal = (Detector.load(tmp_path / "out", head) for head in (None, "hazard_causal"))
+    assert min(accuracy(whole, NEW), accuracy(causal, NEW)) > 0.9
+    stream = whole.stream(NEW[0].prompt)
+    growing = [stream.add(step) for step in NEW[0].steps[:-1]][-1]
+    ended = stream.add(NEW[0].steps[-1], last=True)
+    assert growing.p_error == pytest.approx(
+        causal.score(NEW[0].prompt, NEW[0].steps[:-1]).p_error, abs=1e-3
+    )
+    assert ended.p_error == pytest.approx(whole.score_traces(NEW[:1])[0].p_error, abs=1e-3)
+
+    [finding] = whole.score("Sum?", ["So 17 + 5 = 23."]).findings[:1]
+    assert (finding.kind, finding.span, finding.reason) == (
+        "arithmetic",
+        (3, 14),
+        "17 + 5 is 22, not 23",
+    )

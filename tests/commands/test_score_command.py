@@ -120,7 +120,7 @@ def test_standard_input_is_answered_line_by_line(run):
 def test_loading_prints_no_notice_of_another_library(run, data_file):
     code = f"import georeason_jax as g; g.Detector.load({str(run)!r}).score('q', ['a'])"
     # The command's own progress line would come only on a slow machine.
-    command = "import georeason_jax.commands.score as p, runpy; p._LOG_SECONDS = 1e9; "
+    command = "import georeason_jax.report.terminal as p, runpy; p._LOG_SECONDS = 1e9; "
     command += "runpy.run_module('georeason_jax', run_name='__main__')"
     for words in (["-c", code], ["-c", command, "score", data_file, "--detector", run]):
         done = subprocess.run([sys.executable, *words], capture_output=True, text=True, check=True)

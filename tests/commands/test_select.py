@@ -35,7 +35,7 @@ def test_select_beats_a_misled_majority_and_reports_the_simpler_rules(run, tmp_p
 
     wrong, right = WRONG.steps, [step.replace("?", ".") for step in WRONG.steps]
     records = [
-        [answer(wrong, 7), answer(wrong, "7.0"), answer(right, "$\\frac{1}{2}$"), "I don't know."],
+        [answer(wrong, 7), answer(wrong, "7.0"), answer(right, "$\\frac{1}{2}$"), "No ?????"],
         [answer(right, 0.5), answer(right[:-1], "1/2")],
     ]
     path = tmp_path / "answers.jsonl"
@@ -81,7 +81,16 @@ def test_votes_go_by_the_final_answer_and_none_is_no_vote():
     texts += ["I don't know."] * 3
     wanted = preferences([Candidate("", text, 0.5, None, {}) for text in texts])
     assert wanted["majority"].tolist() == [2, 2, 1, 0, 0, 0]
-    assert (wanted["vote"] > 0).tolist() == [True, True, False, False, False, False]
+    assert wanted["vote"] == pytest.approx([2, 2, 1, -0.5, -0.5, -0.5])
+
+
+def test_one_sure_answer_outweighs_two_doubtful_ones_and_two_good_ones_outweigh_it():
+    for chance, winner in ((0.6, 2), (0.85, 0)):
+        answers = zip(
+            ["It is 3.", "It is 3.", "It is 4."], [chance, chance - 0.01, 0.9], strict=True
+        )
+        wanted = preferences([Candidate("", text, score, None, {}) for text, score in answers])
+        assert wanted["vote"].argmax() == winner
 
 
 def test_a_pick_by_score_counts_no_votes(choose, monkeypatch):
@@ -93,10 +102,11 @@ def test_a_pick_by_score_counts_no_votes(choose, monkeypatch):
 def test_a_problem_with_no_readable_answer_is_listed_and_is_a_miss(choose):
     records = [
         {"id": "empty", "prompt": "p", "response": ["", " "], "gold": 3},
+        {"id": "has siblings", "prompt": "q", "response": "", "gold": 3},
         {"id": "fine", "prompt": "q", "response": ["It is 3.", "It is 4."], "gold": 3},
     ]
     failed, lines, errors = choose(records, "gold")
-    assert (failed, lines[0]["id"], ["error" in line for line in lines]) == (1, "empty", [1, 0])
+    assert (failed, lines[0]["id"], ["error" in line for line in lines]) == (2, "empty", [1, 0])
     assert read_table(errors)["oracle"] == [50, 100]
 
 

@@ -133,7 +133,7 @@ def test_extra_traces_of_the_same_source_tune_nothing():
     own, plain = support.planted(200, signal=1.5), support.planted(200, signal=9, seed=1)
     data = concatenate([own, replace(plain, extra=~plain.extra, problems=plain.problems + "x")])
     fit = fit_hazard(data, [((States("mean@1", 1.0),),)])
-    hazards = fit.hazard.scores_from(fit.logits, own).first
+    hazards = fit.hazard.scores_from(fit.blind(own), own).first
     assert len(hazards) == own.lengths.sum()
     assert fit.loss == pytest.approx(
         -np.log(np.where(first_steps(own), hazards, 1 - hazards))[at_risk(own)].sum(),

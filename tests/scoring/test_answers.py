@@ -1,10 +1,10 @@
+import numpy as np
 import pytest
 import support
 from rich.console import Console
 
 from georeason_jax import Detector
 from georeason_jax.report.terminal import print_result
-from georeason_jax.scoring.answers import gives_no_answer
 
 WRONG = next(t for t in support.marked_traces(40, seed=1) if t.first_error == 1)
 RIGHT = [step.replace(" ?????", " ..... 1.").replace(" .....", " ..... 1.") for step in WRONG.steps]
@@ -15,62 +15,30 @@ def detector(run):
     return Detector.load(run)
 
 
-@pytest.mark.parametrize(
-    "text",
-    [
-        "Let me think about this.",
-        "I don't know.",
-        "I’m sorry, I can’t help with that.",
-        "Hmm.",
-        "And then we get...",
-        "That is a great question!",
-        "17 * 20 = 340.\nNext, we need to multiply 17 by 4.",
-        "17 * 20 = 340, and 17 * 4 =",
-        "So the answer is",
-        "The total is 340 +",
-    ],
-)
-def test_replies_that_give_no_answer(text):
-    assert gives_no_answer(text)
+def test_rank_puts_a_right_answer_first_and_empty_ones_last(detector):
+    answers = ["", [*WRONG.steps, "So 12."], [" "], RIGHT, "<think></think>"]
+    assert [index for index, _ in detector.rank(WRONG.prompt, answers)] == [3, 1, 0, 2, 4]
 
 
-@pytest.mark.parametrize(
-    "text",
-    [
-        "408",
-        "Yes.",
-        "Yes, it is",
-        "1 / 3 = 0.333...",
-        "So we need to buy 7 vans.",
-        "No, Tom is not a cat.",
-        "I'm not sure, but I think it is 408.",
-        "Let me think.\nIt is 408.",
-        "So 408.\nLet me check: 408 / 24 = 17.",
-        "So 408. Let me know if that helps!",
-        "We need $\\boxed{7}$ vans.",
-        "So we need to buy 7 vans, and the answer is 7.",
-        "```python\nprint(1)\n```",
-        "答案是408。",
-    ],
-)
-def test_replies_that_give_one(text):
-    assert not gives_no_answer(text)
+@pytest.mark.parametrize("reference", ["12", "Half of 24 is 12.\n#### 12"])
+def test_a_reference_settles_the_final_answer_and_proves_an_error(detector, reference):
+    right, wrong, unaided = (
+        detector.score(WRONG.prompt, [*RIGHT, f"..... The answer is {n}."], reference=given)
+        for n, given in ((12, reference), (13, reference), (13, None))
+    )
+    assert (right.p_answer_correct, wrong.p_answer_correct) == (1, 0)
+    assert right.p_error < unaided.p_error < 0.5 < 0.99 < wrong.p_error
+    assert (right.first_error, unaided.first_error) == (None, None)
+    assert wrong.first_error == np.argmax([step.p_first_error for step in unaided.steps])
+    assert all(step.p_first_error <= step.p_step_wrong + 1e-6 for step in wrong.steps)
 
 
-def test_rank_puts_even_a_wrong_answer_before_none(detector):
-    wrong = [*WRONG.steps, "So 12."]
-    answers = [
-        "",
-        "I don't know.",
-        wrong,
-        "Let me think about this.",
-        [" "],
-        RIGHT,
-        "<think></think>",
-    ]
-    order = [index for index, _ in detector.rank(WRONG.prompt, answers)]
-    assert order[:2] == [5, 2]
-    assert order[-3:] == [0, 4, 6]
+def test_a_finding_names_the_flagged_step_s_characters(detector):
+    text = "  " + "\n\n\n".join(WRONG.steps)
+    [finding] = (result := detector.score(WRONG.prompt, text)).findings
+    assert (finding.kind, finding.step, result.first_error) == ("reasoning", 1, 1)
+    assert text[slice(*finding.span)] == WRONG.steps[1]
+    assert finding.p == pytest.approx(result.p_error)
 
 
 def test_each_step_has_its_span_and_a_risk_that_outlasts_an_earlier_error(detector):

@@ -9,7 +9,6 @@ import pytest
 import support
 
 from georeason_jax import Detector, InputError, Trace
-from georeason_jax.backbone import model as backbone_model
 from georeason_jax.states.extraction import extract
 
 TRACES = support.marked_traces(40, seed=1)
@@ -184,10 +183,10 @@ def test_records_are_scored_and_one_text_is_not_a_list(detector):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda d: d["classifier"].update(threshold=50), "threshold is 50"),
-        (lambda d: d["classifier"].update(threshold=float("nan")), "threshold is nan"),
-        (lambda d: d["classifier"].update(threshold=None), "damaged"),
-        (lambda d: d["classifier"]["head"].update(type="Mine"), "uses Mine"),
+        (lambda d: d["checks"][0]["classifier"].update(threshold=50), "threshold is 50"),
+        (lambda d: d["checks"][0]["classifier"].update(threshold=float("nan")), "threshold is nan"),
+        (lambda d: d["checks"][0]["classifier"].update(threshold=None), "damaged"),
+        (lambda d: d["checks"][0]["classifier"]["head"].update(type="Mine"), "uses Mine"),
         (lambda d: d.pop("origin"), "damaged"),
         (lambda d: d.update(format=9), "upgrade"),
     ],
@@ -199,10 +198,3 @@ def test_a_damaged_description_names_the_cause(detector, tmp_path, change, messa
     (tmp_path / "detector.json").write_text(json.dumps(description))
     with pytest.raises(InputError, match=message):
         Detector.load(tmp_path)
-
-
-def test_too_little_memory_points_to_the_small_detector(run, monkeypatch):
-    monkeypatch.setattr(backbone_model, "spare_memory", lambda: 1e9)
-    monkeypatch.setattr(backbone_model, "weight_bytes", lambda *_: 3e9)
-    with pytest.raises(InputError, match=r"2\.0 GB more memory.*--detector small"):
-        Detector.load(run).score("q", "a")

@@ -8,8 +8,8 @@ import pytest
 
 from georeason_jax import InputError
 from georeason_jax.traces import (
+    BadRecord,
     ReadOptions,
-    UnreadablePrompt,
     iter_records,
     read_traces,
     trace_from_record,
@@ -167,32 +167,31 @@ def nested(wrap):
 
 
 @pytest.mark.parametrize(
-    ("extra", "is_prompt"),
+    "extra",
     [
-        ({"prompt": [{"role": "user", "content": [{"type": "image"}]}], "response": ""}, True),
-        ({"prompt": [SAID]}, True),
-        ({"prompt": float("nan")}, True),
-        ({"prompt": [nested(lambda inner: {"content": inner})]}, True),
-        ({"history": [{"role": "user", "content": "\ud83d"}]}, True),
-        ({"history": [{"role": "\ud83d", "content": "Q"}]}, True),
-        ({"system_prompt": "\ud83d"}, True),
-        ({"context": ["\ud83d"]}, True),
-        ({"reference": "\ud83d"}, True),
-        ({"response": "\ud83d"}, False),
-        ({"response": [{"type": "tool_use", "name": "a", "input": {"\ud83d": 1}}]}, False),
-        ({"response": float("nan")}, False),
-        ({"response": "<think></think>"}, False),
-        ({"response": nested(lambda inner: [inner])}, False),
+        {"prompt": [{"role": "user", "content": [{"type": "image"}]}], "response": ""},
+        {"prompt": [SAID]},
+        {"prompt": float("nan")},
+        {"prompt": [nested(lambda inner: {"content": inner})]},
+        {"history": [{"role": "user", "content": "\ud83d"}]},
+        {"history": [{"role": "\ud83d", "content": "Q"}]},
+        {"system_prompt": "\ud83d"},
+        {"context": ["\ud83d"]},
+        {"reference": "\ud83d"},
+        {"response": "\ud83d"},
+        {"response": [{"type": "tool_use", "name": "a", "input": {"\ud83d": 1}}]},
+        {"response": float("nan")},
+        {"response": "<think></think>"},
+        {"response": nested(lambda inner: [inner])},
     ],
 )
-def test_a_fault_spoils_one_record_and_says_whose_it_is(save, extra, is_prompt):
+def test_a_fault_spoils_one_record(save, extra):
     good = {"prompt": "Q", "response": "A"}
     with pytest.raises(InputError) as raised:
         trace_from_record(good | extra)
-    assert isinstance(raised.value, UnreadablePrompt) == is_prompt
     if "deeply" not in str(raised.value):  # Not every Python can write such a record.
         bad, after = iter_records(save([good | extra, good]))
-        assert (bad.unreadable_prompt, after.steps) == (is_prompt, ("A",))
+        assert (type(bad), after.steps) == (BadRecord, ("A",))
 
 
 def test_a_formula_without_a_saved_value_is_not_a_blank(tmp_path):

@@ -102,7 +102,8 @@ def read_math_candidates(fields: Fields, reading: Reading) -> list[Trace]:
     """Answers to MATH. A reward model gives the first error, where the outcome agrees with it."""
     traces = []
     for number, answer in enumerate(map(Fields, fields.items("answers")), 1):
-        right = _outcome(answer, "correct", reading)
+        # The file marks every answer without a box as wrong, though most of those are right.
+        right = _outcome(answer, "correct", reading) if answer.filled("final") else None
         trace = Trace(fields.text("problem"), answer.texts("steps"), answer_correct=right)
         if right is not None and answer.filled("prm"):
             scores = answer.items("prm")

@@ -12,7 +12,6 @@ from georeason_jax.traces.records.fields import (
     Fields,
     Reading,
     as_list,
-    blaming_the_prompt,
     checked_text,
     field_name,
     is_blank,
@@ -35,9 +34,8 @@ def read_answers(fields: Fields, reading: Reading) -> tuple[list[Trace | None], 
     """Each answer's trace, or None if it is empty, and whether the answers came as a list."""
     steps_name, response_name = names = _answer_names(fields, reading.options)
     asked = _question_name(fields, reading.options, any(fields.filled(n) for n in names if n))
-    with blaming_the_prompt():
-        question, is_chat = _question(fields, asked, reading)
-        earlier = earlier_turns(fields, reading.options, is_chat)
+    question, is_chat = _question(fields, asked, reading)
+    earlier = earlier_turns(fields, reading.options, is_chat)
     step_lists, steps_listed = _step_lists(fields, steps_name)
     answers, listed = _answers(fields, response_name, reading)
     if step_lists and answers and len(step_lists) != len(answers):

@@ -5,8 +5,7 @@ import math
 import re
 import reprlib
 from collections import Counter
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
@@ -24,21 +23,6 @@ _TRUTH = {
     **dict.fromkeys(("true", "yes", "correct", "c", "1", "+"), True),
     **dict.fromkeys(("false", "no", "incorrect", "i", "0", "-1", "-"), False),
 }
-
-
-class UnreadablePrompt(InputError):
-    """The fault is in what the answer was given or is judged against, and not in the answer."""
-
-
-@contextmanager
-def blaming_the_prompt() -> Iterator[None]:
-    """Makes any `InputError` an `UnreadablePrompt`."""
-    try:
-        yield
-    except InputError as error:
-        raise UnreadablePrompt(*error.args) from error
-    except RecursionError:
-        raise UnreadablePrompt(TOO_DEEP) from None
 
 
 @dataclass

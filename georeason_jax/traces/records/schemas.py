@@ -15,7 +15,7 @@ from georeason_jax.traces.benchmarks import grounded_sets as grounded
 from georeason_jax.traces.benchmarks import maths_sets as maths
 from georeason_jax.traces.benchmarks import reasoning_sets as reasoning
 from georeason_jax.traces.options import DEFAULT_OPTIONS, ReadOptions
-from georeason_jax.traces.records.fields import TOO_DEEP, Fields, Reading, blaming_the_prompt
+from georeason_jax.traces.records.fields import TOO_DEEP, Fields, Reading
 from georeason_jax.traces.records.grounds import read_grounds
 from georeason_jax.traces.records.own import is_own, read_own
 
@@ -88,8 +88,7 @@ def read_record(fields: Fields, reading: Reading, name: str) -> list[Trace]:
     reader = find_reader(fields, reading.options)
     if reader is None:
         raise InputError(unknown_schema(fields, reading.options))
-    with blaming_the_prompt():
-        grounds = read_grounds(fields, reading)
+    grounds = read_grounds(fields, reading)
     traces = reader(fields, reading)
     if any(not trace.prompt.strip() for trace in traces):
         reading.notes["with an empty prompt"] += 1
@@ -105,7 +104,6 @@ def trace_from_record(
 
     Raises:
         InputError: If the record is bad, holds several answers, or is one that is left out.
-            An `UnreadablePrompt`, if the fault is not the answer's.
     """
     fields, reading = Fields(record), Reading(options, labels)
     try:

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from itertools import groupby
 from typing import NamedTuple
 
+from georeason_jax.core.errors import InputError
 from georeason_jax.core.trace import SEPARATOR, SplitMode, check_size
 from georeason_jax.text.steps import split_steps
-from georeason_jax.traces.records.fields import UnreadablePrompt
 
 Turn = tuple[str, str]  # The role (system, user, assistant or tool), and the text.
 
@@ -30,7 +30,7 @@ def exchange(turns: Sequence[Turn]) -> Exchange:
     roles = [role for role, _ in turns]
     asker = "user" if "user" in roles else "system"
     if asker not in roles:
-        raise UnreadablePrompt("the messages hold no question; give a user's message")
+        raise InputError("the messages hold no question; give a user's message")
     last = len(roles) - 1 - roles[::-1].index(asker)
     # Many chat templates know no tool role, so a run of calls and results is one answer.
     history: list[Turn] = []
