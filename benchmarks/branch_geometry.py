@@ -11,7 +11,8 @@ import numpy as np
 from georeason_jax.cli.dispatch import run_settings
 from georeason_jax.cli.parser import Parser
 from georeason_jax.commands.inputs import load_model, model_states, training_traces
-from georeason_jax.detectors.classifier import Classifier, of_the_model
+from georeason_jax.core.data import of_the_model
+from georeason_jax.detectors.classifier import Classifier
 from georeason_jax.detectors.crossfit import fit_hazard
 from georeason_jax.detectors.designs import review
 from georeason_jax.detectors.evidence import Evidence, Shape, columns_of

@@ -2,13 +2,16 @@
 
 A sample is the first items in the order of a hash of their text, so a larger one holds a smaller.
 OUT/real has people's labels and OUT/candidates has outcomes. OUT/edits is for training, and
-OUT/attacks has wordings that are never trained on. OUT/small.jsonl is the smaller models' sample.
+OUT/trials, with other wordings and with references, is never trained on. OUT/grounded has answers
+that rest on a source. OUT/small.jsonl is the smaller models' sample.
 """
 
 import hashlib
 import json
 import sys
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from random import Random
@@ -18,6 +21,8 @@ from edits import ADDED, FORMATS, Answer, edited
 
 from georeason_jax import Label, Trace
 from georeason_jax.core.spool import windows
+from georeason_jax.core.trace import SEPARATOR
+from georeason_jax.text.finals import marked_by_gold
 from georeason_jax.traces import read_traces, to_record
 
 Record = dict[str, Any]
@@ -27,14 +32,13 @@ SIZES = {
     "processbench/math.jsonl": 200,
     "processbench/olympiadbench.jsonl": 200,
     "processbench/omnimath.jsonl": 200,
-    "prm800k/sample500.jsonl": 400,
-    "mr_ben/biology.json": 50,
-    "mr_ben/medicine.json": 50,
-    "bigbench_mistake/logical_deduction.jsonl": 30,
-    "halueval/general_data.json": 100,
+    "prm800k/sample500.jsonl": 200,
 }
 SMALL = {"processbench/gsm8k.jsonl": 200, "processbench/math.jsonl": 100}
-GSM8K_PROBLEMS, ATTACKED, EASY_PROBLEMS, EACH_KIND = 120, 100, 40, 3
+REFERRED = 60  # The most traces of a file that are tried with a reference.
+SOURCES = {"train": 60, "test": 60}  # Of each task in RAGTruth's two parts.
+GSM8K_PROBLEMS, ATTACKED = 120, 100
+MATH_PROBLEMS, EASY_PROBLEMS, EACH_KIND = 120, 40, 3
 # The chance that an answer gets each edit. Those that change its start cost a whole new pass.
 APPENDED = {**dict.fromkeys(ADDED, 0.15), "guess": 0.1, "mending": 0.1, "unfinished": 0.1}
 SHORT = APPENDED | dict.fromkeys(("bullets", "json", "tags", "preamble", "bare", "guess"), 0.12)
@@ -55,20 +59,25 @@ def write(path: Path, records: Iterable[Record]) -> None:
 
 
 def labelled(data: Path, out: Path) -> None:
-    """A problem that an earlier file has is left out. Only ProcessBench is read past an error."""
-    earlier, small = set[str](), list[Trace]()
+    """A problem that an earlier file has is left out. Some are also given their worked solution."""
+    solved = rows(data / "prm800k/math_splits_test.jsonl")
+    solutions = {Trace(row["problem"], ["."]).problem_key: row["solution"] for row in solved}
+    earlier, small, referred = set[str](), list[Trace](), list[Trace]()
     for name, size in SIZES.items():
         traces = [t for t in read_traces([str(data / name)]) if t.label >= Label.CLEAN]
         new = (t for t in traces if t.problem_key not in earlier)
         ordered = sorted(new, key=lambda trace: digest(trace.prompt, *trace.steps))
         earlier |= {trace.problem_key for trace in traces}
-        records = list(map(to_record, ordered[:size]))
-        if name.startswith("processbench"):
-            right = {row["id"]: row["final_answer_correct"] for row in rows(data / name)}
-            records = [each | {"answer_correct": right[each["id"]]} for each in records]
-        write((out / "real" / name.replace("/", "_")).with_suffix(".jsonl"), records)
+        chosen = [marked_by_gold(t, solutions.get(t.problem_key)) for t in ordered[:size]]
+        write((out / "real" / name.replace("/", "_")).with_suffix(".jsonl"), map(to_record, chosen))
         small += ordered[: SMALL.get(name, 0)]
+        referred += [
+            replace(t, id=f"{t.id}-reference", reference=solutions[t.problem_key])
+            for t in chosen
+            if t.problem_key in solutions
+        ][:REFERRED]
     write(out / "small.jsonl", map(to_record, small))
+    write(out / "trials/references.jsonl", map(to_record, referred))
 
 
 def record(name: str, prompt: str, answer: Answer, **more: Any) -> Record:
@@ -121,7 +130,7 @@ def gsm8k(data: Path, out: Path) -> None:
         attacked += attacks(name, prompt, answers) if index < ATTACKED else ()
     write(out / "candidates/gsm8k.jsonl", plain)
     write(out / "edits/gsm8k.jsonl", changed)
-    write(out / "attacks/gsm8k.jsonl", attacked)
+    write(out / "trials/attacks.jsonl", attacked)
 
 
 def model_label(answer: Record) -> Record:
@@ -131,10 +140,12 @@ def model_label(answer: Record) -> Record:
 
 
 def math(data: Path, out: Path) -> None:
-    """Problems outside ProcessBench: all with right and wrong answers, and some with one kind."""
+    """Problems outside ProcessBench: those with wrong answers, and some with none."""
     plain, changed, easy = list[Record](), list[Record](), 0
     problems = rows(data / "math_candidates/answers.jsonl")
     for row in sorted(problems, key=lambda row: digest(row["problem"])):
+        if len({each["prompt"] for each in plain}) == MATH_PROBLEMS:
+            break
         finished = sorted(
             (a for a in row["answers"] if a["final"]), key=lambda a: digest(*a["steps"])
         )
@@ -154,5 +165,29 @@ def math(data: Path, out: Path) -> None:
     write(out / "edits/math.jsonl", changed)
 
 
-for draw in (labelled, gsm8k, math):
+def pasted(trace: Trace, where: str) -> Trace:
+    """With its source in the `system` prompt, or in the `prompt` after the question."""
+    source = SEPARATOR.join(trace.context)
+    if where == "system":
+        return replace(trace, context=(), history=(("system", source),))
+    return replace(trace, context=(), prompt=trace.prompt + SEPARATOR + source)
+
+
+def grounded(data: Path, out: Path) -> None:
+    """A third of RAGTruth's sources stand elsewhere than in `context`, as they do in logs."""
+    for part, size in SOURCES.items():
+        tasks: dict[str, dict[Any, list[Trace]]] = defaultdict(lambda: defaultdict(list))
+        for trace in read_traces([str(data / f"ragtruth/{part}_part.jsonl")]):
+            tasks[trace.source][trace.problem].append(trace)
+        placed = list[Trace]()
+        orders = [sorted(each, key=lambda name: digest(str(name))) for each in tasks.values()]
+        for rank in range(size):
+            for task, order in zip(tasks.values(), orders, strict=True):
+                where = {2: "prompt", 5: "system"}.get(rank % 6)
+                answers = task[order[rank]] if rank < len(order) else []
+                placed += [pasted(trace, where) if where else trace for trace in answers]
+        write(out / f"grounded/{part}.jsonl", map(to_record, placed))
+
+
+for draw in (labelled, gsm8k, math, grounded):
     draw(*map(Path, sys.argv[1:]))

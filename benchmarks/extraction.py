@@ -17,7 +17,7 @@ import tempfile
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from pathlib import Path
 from subprocess import PIPE, Popen
 from typing import Any
@@ -33,12 +33,13 @@ SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 @dataclass(frozen=True)
 class Side:
-    """`kind` is ours, tuned, compiled or usual. `depth` is a share of the model's."""
+    """`kind` is ours, tuned, compiled, usual or a bundled detector. `depth` is a share."""
 
     kind: str
     precision: str
     depth: float = 1.0
     python: str = ""
+    layout: str = "answer"
 
     def __str__(self) -> str:
         return f"{self.kind}, {self.precision}, {self.depth:.0%} depth" + ", newer JAX" * bool(
@@ -46,18 +47,21 @@ class Side:
         )
 
     def start(self, model: str) -> Callable[[Sequence[Trace]], list[np.ndarray]]:
-        if self.kind != "ours":
-            return peers.start(self.kind, model, self.precision)
-        from georeason_jax import Backbone
+        if self.kind not in ("ours", "default"):
+            return peers.start(self.kind, model, self.precision, self.layout)
+        from georeason_jax import Backbone, Detector
 
+        if self.kind == "default":
+            detector = Detector.load(precision=self.precision)
+            return lambda traces: [np.array([r.p_error]) for r in detector.score_traces(traces)]
         backbone = Backbone.load(model, precision=self.precision)
         return lambda traces: backbone.step_states(traces, round(self.depth * backbone.blocks))
 
 
 def serve() -> None:
     """A side's process: its settings and then each round arrive on standard input."""
-    side, model = pickle.load(sys.stdin.buffer)
-    start, run = time.perf_counter(), None
+    settings, model = pickle.load(sys.stdin.buffer)
+    side, start, run = Side(*settings), time.perf_counter(), None
     while traces := pickle.load(sys.stdin.buffer):
         start = time.perf_counter() if run else start
         run = run or side.start(model)
@@ -74,7 +78,7 @@ def ask(process: Any, message: Any) -> None:
 
 def peak_megabytes(side: Side) -> float:
     """Of the accelerator if there is one, and otherwise of the process."""
-    if side.kind == "ours":
+    if side.kind in ("ours", "default"):
         import jax
 
         on_device = (jax.devices()[0].memory_stats() or {}).get("peak_bytes_in_use", 0)
@@ -93,7 +97,7 @@ def race(title: str, model: str, sides: list[Side], rounds: list[list[Trace]], c
                     os.environ["JAX_COMPILATION_CACHE_DIR"] = f"{cache}/{index}"
                     command = [side.python or sys.executable, __file__, "--serve"]
                     workers[side] = stack.enter_context(Popen(command, stdin=PIPE, stdout=PIPE))
-                    ask(workers[side], (side, model))
+                    ask(workers[side], (astuple(side), model))
                 ask(workers[side], traces)
                 rows[side].append(pickle.load(workers[side].stdout))
         for process in workers.values():

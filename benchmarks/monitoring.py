@@ -13,6 +13,7 @@ from typing import Any
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from georeason_jax import Detector, Trace
+from georeason_jax.checks import Reasoning
 from georeason_jax.monitor import Monitor
 from georeason_jax.traces import from_text, read_traces
 
@@ -54,9 +55,8 @@ def write(trace: Trace, monitor: Monitor | None) -> float:
     return time.perf_counter() - start
 
 
-never = Detector(
-    replace(detector.trained, classifier=replace(detector.trained.classifier, threshold=2))
-)
+blind = Reasoning(replace(detector.trained.classifier, threshold=2))
+never = Detector(replace(detector.trained, checks=(blind,)))
 given = sorted(read_traces([args.data])[:40], key=lambda trace: trace.characters)[: 1 + args.traces]
 warm_up, *traces = (from_text(t.prompt, t.text_and_spans()[0], "paragraph") for t in given)
 write(warm_up, Timed(never, model, tokenizer))

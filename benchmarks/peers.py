@@ -25,7 +25,9 @@ def peak_bytes() -> int:
     return torch.cuda.max_memory_allocated() if _device() == "cuda" else 0
 
 
-def start(kind: str, name: str, precision: str) -> Callable[[Sequence[Trace]], list[np.ndarray]]:
+def start(
+    kind: str, name: str, precision: str, layout: str = "answer"
+) -> Callable[[Sequence[Trace]], list[np.ndarray]]:
     """`usual` is the causal LM with all hidden states, one trace a call.
 
     `tuned` is the base model with SDPA and no cache, in batches of sorted lengths that need no
@@ -35,9 +37,9 @@ def start(kind: str, name: str, precision: str) -> Callable[[Sequence[Trace]], l
     import torch
     from transformers import AutoModel, AutoModelForCausalLM, AutoTokenizer
 
-    from georeason_jax.backbone.tokens import Encoder
+    from georeason_jax.backbone.layout import LAYOUTS
 
-    encoder, device = Encoder(AutoTokenizer.from_pretrained(name)), _device()
+    encoder, device = LAYOUTS[layout](AutoTokenizer.from_pretrained(name)), _device()
     loader = AutoModelForCausalLM if kind == "usual" else AutoModel
     model = loader.from_pretrained(
         name, dtype=getattr(torch, precision), attn_implementation="sdpa"

@@ -5,7 +5,7 @@ import argparse
 import numpy as np
 
 from georeason_jax import Detector
-from georeason_jax.commands.evaluate import unseen
+from georeason_jax.commands.inputs import unseen
 from georeason_jax.traces import read_traces
 from georeason_jax.training.folds import sample_traces
 
