@@ -32,6 +32,11 @@ right = [result for row, result in plain if row["first_error"] is None]
 print(f"  right answers flagged: {sum(result.first_error is not None for result in right)}")
 print(f"  right answers above 80%: {sum(result.p_error > 0.8 for result in right)}")
 
+grounded = defaultdict(list)
+for row, result in scored("grounded.jsonl"):
+    grounded[row["source"]].append((result.first_error is not None) == bool(row["wrong_spans"]))
+show("Right verdicts against a source", grounded)
+
 above = defaultdict(list)
 for (a, ours), (b, theirs) in product(scored("endings.jsonl"), repeat=2):
     if a["prompt"] == b["prompt"] and a["correct"] and not b["correct"]:

@@ -104,7 +104,8 @@ def edits() -> None:
 
 
 def verdicts(names: list[str]) -> np.ndarray:
-    return np.array([-1 if (at := RESULTS[name]["first_error"]) is None else at for name in names])
+    found = (RESULTS[name]["findings"] for name in names)
+    return np.array([min((each["step"] for each in own), default=-1) for own in found])
 
 
 def references() -> None:

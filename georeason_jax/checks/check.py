@@ -36,7 +36,8 @@ class Opinion:
         remarks: Those that reach the check's threshold.
         so_far: `(steps,)`, the chance of an error up to each step, if the risks do not imply it.
         right: The chance that the final answer is right.
-        raw: `(steps,)` risks before any later step was seen, for other checks to read.
+        raw: `(steps,)` risks before any calibration or reference, for other checks to read.
+        mended: How many of the first steps the answer has since put right.
     """
 
     risks: np.ndarray | None = None
@@ -44,6 +45,7 @@ class Opinion:
     so_far: np.ndarray | None = None
     right: float | None = None
     raw: np.ndarray | None = None
+    mended: int = 0
 
 
 Earlier = Mapping[str, Sequence[Opinion]]  # By kind, the earlier checks' opinion of each trace.

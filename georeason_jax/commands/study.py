@@ -142,7 +142,8 @@ def as_outcome(traces: Sequence[Trace], results: Sequence[Result]) -> Outcome:
     """What users would be told, in the form that the metrics take, without blank steps."""
     steps, rows = [], []
     for trace, result in zip(traces, results, strict=True):
-        written, first = trace.written_steps, result.first_error
+        # Benchmarks count an error even if it is mended.
+        written, first = trace.written_steps, min((f.step for f in result.findings), default=None)
         steps += [(result.steps[i].p_wrong, result.steps[i].p_step_wrong) for i in written]
         verdict = Label.CLEAN if first is None else written.index(first)
         rows.append((len(written), verdict, trace.without_blanks().label, trace.problem_key))

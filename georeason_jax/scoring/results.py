@@ -87,11 +87,12 @@ def _result(
     owners = np.searchsorted([stop for _, stop in spans], pieces[:, 0], side="right")
     # Any check may be right that a step is wrong. A blank step adds no risk.
     own_right, right_so_far = np.ones((2, len(pieces)))
+    mended = max((opinion.mended for opinion in opinions.values()), default=0)
     for opinion in opinions.values():
         if opinion.risks is not None:
             own_right *= 1 - opinion.risks
-            given = opinion.so_far
-            right_so_far *= np.cumprod(1 - opinion.risks) if given is None else 1 - given
+            standing = np.cumprod(1 - opinion.risks * (np.arange(len(pieces)) >= mended))
+            right_so_far *= standing if mended or opinion.so_far is None else 1 - opinion.so_far
     own, so_far = np.ones(len(spans)), np.zeros(len(spans))
     np.multiply.at(own, owners, own_right)
     np.maximum.at(so_far, owners, 1 - right_so_far)
@@ -105,7 +106,14 @@ def _result(
         for i, text in enumerate(trace.steps)
     )
     findings = [
-        Finding(int(owners[step]), tuple((pieces[step, 0] + span).tolist()), float(p), kind, why)
+        Finding(
+            int(owners[step]),
+            tuple((pieces[step, 0] + span).tolist()),
+            float(p),
+            kind,
+            why,
+            step < mended,
+        )
         for kind, opinion in opinions.items()
         for step, span, p, why in opinion.remarks
     ]

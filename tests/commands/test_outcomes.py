@@ -38,3 +38,10 @@ def test_the_head_learns_outcomes_and_leaves_the_steps_alone(run, tmp_path, caps
     stream.fork().add("Another way.")
     ended = stream.add(fresh[0].steps[-1], last=True)
     assert ended.p_answer_correct == pytest.approx(new[0].p_answer_correct, rel=1e-2)
+
+    wrong = next(trace for trace in marked_traces(30, 9) if trace.first_error == 1)
+    for ending, mended in (("12 + 12", True), ("box box", False)):
+        result = detector.score(wrong.prompt, [*wrong.steps, "Wait, no .....", ending])
+        [finding] = [each for each in result.findings if each.step == 1]
+        assert (finding.mended, result.first_error != 1, result.p_error < 0.5) == (mended,) * 3
+        assert result.steps[1].p_step_wrong > 0.5
