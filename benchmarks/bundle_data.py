@@ -36,7 +36,7 @@ SIZES = {
 }
 SMALL = {"processbench/gsm8k.jsonl": 200, "processbench/math.jsonl": 100}
 REFERRED = 60  # The most traces of a file that are tried with a reference.
-SOURCES = {"train": 60, "test": 60}  # Of each task in RAGTruth's two parts.
+SOURCES = {"train": 17, "test": 40}  # Of each task in RAGTruth's two parts.
 GSM8K_PROBLEMS, ATTACKED = 120, 100
 MATH_PROBLEMS, EASY_PROBLEMS, EACH_KIND = 120, 40, 3
 # The chance that an answer gets each edit. Those that change its start cost a whole new pass.

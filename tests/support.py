@@ -17,7 +17,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 from georeason_jax.cli import main
 from georeason_jax.core.data import TOKENS, StepData
 from georeason_jax.detectors.heads import Split
-from georeason_jax.traces import generated_traces, to_record
+from georeason_jax.traces import from_text, generated_traces, to_record
 
 ROOT = Path(__file__).parents[1]
 QUICK = ["--teacher.epochs", 6, "--student.epochs", 6, "--student.learning-rate", 0.02]
@@ -134,6 +134,26 @@ def marked_traces(count, seed=0):
         )
         for t in generated_traces(count, seed)
     ]
+
+
+THINGS = ["pool", "gym", "cafe", "shop", "hall", "park", "bank", "lake"]
+INVENTED = "QQQQQQQQ"  # Even a random model can see it.
+
+
+def grounded(count, seed):
+    """Two paragraphs of two sentences. One sentence in five gets an invented word."""
+    rng, traces = np.random.default_rng(seed), []
+    for number in range(count):
+        facts = [f"The {t} opens at {rng.integers(1, 99)}." for t in rng.permutation(THINGS)[:4]]
+        said = [f.replace("opens", f"opens {INVENTED}") if rng.random() < 0.2 else f for f in facts]
+        text = "{} {}\n\n{} {}".format(*said)
+        spans = [(i, i + len(INVENTED)) for i in range(len(text)) if text.startswith(INVENTED, i)]
+        fields = {"context": facts, "wrong_spans": spans, "id": str(number), "source": "town"}
+        trace = from_text("When?", text, **fields)
+        traces.append(
+            replace(trace, first_error=int(spans[0][0] > text.index("\n")) if spans else None)
+        )
+    return traces
 
 
 def write_traces(path, traces):

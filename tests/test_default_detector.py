@@ -40,10 +40,10 @@ def test_no_case_or_example_was_trained_on(detector):
 
 
 def test_no_case_restates_a_written_training_problem():
-    """A restatement has the same numbers, and much of the wording."""
+    """A restatement has the same numbers and relations, and much of the wording."""
 
     def numbers(trace):
-        return tuple(sorted(re.findall(r"\d+", trace.prompt)))
+        return tuple(sorted(re.findall(r"\d+|[<>=]", trace.prompt)))
 
     written = read_traces([str(p) for p in (ROOT / "benchmarks" / "data").glob("*.jsonl")])
     by_numbers = defaultdict(set)

@@ -58,8 +58,13 @@ class Builder:
             columns += kind.reads(self._course) if scored or kind.learns_from(trace) else []
         return as_read(kinds, trace), columns
 
-    def fit(self, seen: np.ndarray, name: str | None = None, profiled: bool = False) -> Trained:
-        """The first detector, or the one of this name, from the traces under the mask `seen`."""
+    def fit(
+        self, seen: np.ndarray, name: str | None = None, profiled: bool = False, brief: bool = False
+    ) -> Trained:
+        """The first detector, or the one of this name, from the traces under the mask `seen`.
+
+        With `brief`, it gets only those further checks that need no fitting.
+        """
         name, settings = name or self._first, self.settings
         traces, extra, recipe = among(self.traces, seen), self._extra[seen], DETECTORS[name]
         if not (data := lesson(Reasoning, self.kinds, traces, self._columns, self.supply, extra)):
@@ -78,7 +83,8 @@ class Builder:
             return found.hazard.scores_from(found.blind(some), some)
 
         course = replace(self._course, risks=blind, columns=classifier.columns)
-        return fit_checks(trained, self.kinds[1:], traces, course, self.supply, extra)
+        further = [kind for kind in self.kinds[1:] if not (brief and kind.reads(course))]
+        return fit_checks(trained, further, traces, course, self.supply, extra)
 
     def tuned(self, trained: Trained, on: np.ndarray, smoothing: float = 0.0) -> Trained:
         """With the reasoning check's best threshold for the traces under this mask."""

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from georeason_jax.checks import Reasoning
+from georeason_jax.checks import Reasoning, Support
 from georeason_jax.commands.arguments import RunSettings
 from georeason_jax.commands.building import Builder
 from georeason_jax.commands.folder import claim, digest
@@ -73,10 +73,10 @@ def bundle(settings: RunSettings, trials: Sequence[str], out: Path) -> str:
                 lambda seen: builder.fit(seen & trains, name), traces, parts, builder.supply
             )
 
-        folds, reasoned = (
-            folds_of(traces, settings.seed),
-            ~extra & teaches(Reasoning, builder.kinds, traces),
-        )
+        # An answer that a check for support should have judged counts against it, whichever did.
+        marked = np.array([Support in builder.kinds and t.wrong_spans is not None for t in traces])
+        reasoned = ~extra & ~marked & teaches(Reasoning, builder.kinds, traces)
+        folds = folds_of(traces, settings.seed)
         results = test(saved[0], (scored & (folds == fold) for fold in range(FOLDS)))
         lines = (f"{json.dumps(results[index].to_dict())}\n".encode() for index in sorted(results))
         write_atomically(out / "held_out.jsonl", lines)
@@ -89,7 +89,7 @@ def bundle(settings: RunSettings, trials: Sequence[str], out: Path) -> str:
             found = test(name, (reasoned & (folds == fold) for fold in range(FOLDS)))
             title = f"The control {name}"
             tables.append(first_error_table(title, _pairs(traces, found, reasoned), settings.draws))
-        tables += [answer_table(pairs(scored & trains)), span_table(pairs(~extra & ~reasoned))]
+        tables += [answer_table(pairs(scored & trains)), span_table(pairs(~extra & marked))]
         tables.append(_left_out_table(builder, trains, reasoned))
         origin = builder.origin
         card = f"`{origin.model}` at `{origin.weights}`, in {origin.precision} for training.\n"
@@ -119,7 +119,10 @@ def _left_out_table(builder: Builder, trains: np.ndarray, reasoned: np.ndarray) 
     names = np.unique(sources[reasoned]).tolist()
     for name in names * (len(names) > 1):
         part = reasoned & (sources == name)
-        frozen, tested = builder.fit(trains & apart_from(traces, part)), among(traces, part)
+        frozen, tested = (
+            builder.fit(trains & apart_from(traces, part), brief=True),
+            among(traces, part),
+        )
         rows.append([name])
         for trained in (frozen, builder.tuned(frozen, part)):
             outcome = as_outcome(tested, results_from(trained, tested, builder.supply))

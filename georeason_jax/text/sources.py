@@ -19,18 +19,18 @@ _COMMON = frozenset(
     you your""".split()  # noqa: SIM905
 )
 _CALCULATION = re.compile(r"[\w)}] ?[=\u2248<>] ?[-\w(\\$]|\\(?:frac|boxed|times|[(\[])|```")
+# TeX, but not JSON's escapes or two prices; or options to choose from.
 _EXERCISE = re.compile(
-    r"\\[a-zA-Z(\[]|\$[^$\s\d][^$]*\$|(?ms:^\W?A[.):] .*^\W?C[.):] )|^Options", re.M
+    r"\\(?![nrtu])[a-z]{2}|\\(?:times|text|[(\[])|\[asy\]|\$[a-zA-Z\\][^$]{0,60}\$"
+    r"|(?ms:^\W?A[.):] .{0,2000}^\W?C[.):] )|(?m:^Options)"
 )
 _POINTS_AT_TEXT = re.compile(
     r"(?i)\b(?:passages?|context|documents?|articles?|excerpts?|transcript|sources?|summar\w+|tl;dr"
     r"|according to|(?:from|using|on|in) (?:the|this) text"
     r"|(?:this|the|following|given) (?:notes?|report|e-?mail))\b"
 )
-_WORD_PROBLEM = re.compile(
-    r"(?is)\d.*\b(?:how (?:many|much|far|long|old)|what is the|find|compute)\b"
-)
-_LONG_PROBLEM = 50  # Distinct words, from which such a prompt more likely holds a source.
+_WORD_PROBLEM = re.compile(r"(?i)\b(?:how (?:many|much|far|long|old)|what is the|find|compute)\b")
+_LONG_PROBLEM = 70  # Distinct words, from which such a prompt more likely holds a source.
 _NAMED, _UNNAMED = 6, 20  # The fewest distinct words of a source that is pointed at, or is not.
 _BORROWED = 0.4  # The share of an answer's words that show it to draw on an unnamed source.
 _NEAR = 0.25  # The weighted share of a sentence's words that a passage must have to be quoted.
@@ -67,10 +67,12 @@ def rests_on_source(trace: Trace) -> bool:
     if any(trace.tool_results):
         return True
     asked, said = _vocabulary(trace.prompt), words(trace.text)
-    if _POINTS_AT_TEXT.search(trace.prompt):
-        if len(asked) >= _NAMED and len(split_steps(trace.prompt[:2000], "sentence")) > 1:
-            return True
-    elif _WORD_PROBLEM.search(trace.prompt[-300:]) and len(asked) < _LONG_PROBLEM:
+    points = _POINTS_AT_TEXT.search(trace.prompt)
+    if points and len(asked) >= _NAMED and len(split_steps(trace.prompt[:2000], "sentence")) > 1:
+        return True
+    # In a chat, a question with no figures of its own asks about what came before.
+    stands_alone = not points and (not trace.history or re.search(r"\d", trace.prompt))
+    if stands_alone and len(asked) < _LONG_PROBLEM and _WORD_PROBLEM.search(trace.prompt):
         return False
     material = _vocabulary(source_text(trace))
     if len(asked) < _UNNAMED:  # Then it is only the question, which any answer repeats.

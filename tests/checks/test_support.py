@@ -1,34 +1,12 @@
 import json
-from dataclasses import replace
 
-import numpy as np
 import pytest
-from support import QUICK, cli, write_traces
+from support import INVENTED, QUICK, cli, grounded, write_traces
 
 from georeason_jax import Detector, Trace
 from georeason_jax.checks import Support
 from georeason_jax.text.sentences import by_sentence
 from georeason_jax.text.sources import Source
-from georeason_jax.traces import from_text
-
-THINGS = ["pool", "gym", "cafe", "shop", "hall", "park", "bank", "lake"]
-INVENTED = "QQQQQQQQ"  # Even a random model can see it.
-
-
-def grounded(count, seed):
-    """Two paragraphs of two sentences. One sentence in five gets an invented word."""
-    rng, traces = np.random.default_rng(seed), []
-    for number in range(count):
-        facts = [f"The {t} opens at {rng.integers(1, 99)}." for t in rng.permutation(THINGS)[:4]]
-        said = [f.replace("opens", f"opens {INVENTED}") if rng.random() < 0.2 else f for f in facts]
-        text = "{} {}\n\n{} {}".format(*said)
-        spans = [(i, i + len(INVENTED)) for i in range(len(text)) if text.startswith(INVENTED, i)]
-        fields = {"context": facts, "wrong_spans": spans, "id": str(number), "source": "town"}
-        trace = from_text("When?", text, **fields)
-        traces.append(
-            replace(trace, first_error=int(spans[0][0] > text.index("\n")) if spans else None)
-        )
-    return traces
 
 
 @pytest.fixture(scope="module")

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
-from support import QUICK, cli, marked_traces, read_lines, write_traces
+from support import QUICK, cli, grounded, marked_traces, read_lines, write_traces
 
 from georeason_jax import Detector, InputError, Label
 from georeason_jax.commands.official import SUBSETS
@@ -125,10 +125,11 @@ def test_bundle_writes_reviewers_and_a_card_with_its_controls(tiny_model, tmp_pa
         replace(t, source=f"marked/{i % 2}", answer_correct=t.first_error is None)
         for i, t in enumerate(marked_traces(150))
     ]
-    words = ["--data", write_traces(tmp_path / "data.jsonl", traces), "--model", tiny_model]
+    words = ["--data", write_traces(tmp_path / "data.jsonl", traces + grounded(40, 0))]
+    words += ["--model", tiny_model]
     words += ["--layout", "review", "--causal", "--rule", "peak", "--detectors", "hazard_on_random"]
     trial = write_traces(tmp_path / "trial.jsonl", [replace(NEW[1], id="trial")])
-    words += ["--checks", "arithmetic", "answer", "--trials", trial]
+    words += ["--checks", "arithmetic", "answer", "unsupported", "--trials", trial]
     assert cli("bundle", *words, "--out", tmp_path / "out", *QUICK) == 0
     _, *parts = (tmp_path / "out" / "card.md").read_text().split("### ")
     tables = {part.partition("\n")[0]: part for part in parts}
@@ -139,8 +140,9 @@ def test_bundle_writes_reviewers_and_a_card_with_its_controls(tiny_model, tmp_pa
     assert ours > 90 > 60 > shape
     assert "| marked/1 |" in tables["A source left out"]
     assert "| marked/1 | 75 |" in tables["Whether the final answer is right"]
+    assert float(re.search(r"town \| 40 \| ([\d.]+)", tables["Wrong words"])[1]) > 90
     held_out = read_lines((tmp_path / "out" / "held_out.jsonl").read_text())
-    assert [line["id"] for line in held_out[150:]] == ["trial"]
+    assert [line["id"] for line in held_out[190:]] == ["trial"]
 
     assert not (tmp_path / "out" / "hazard_causal").exists()
     whole, causal = (Detector.load(tmp_path / "out", head) for head in (None, "hazard_causal"))
