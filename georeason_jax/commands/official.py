@@ -34,18 +34,20 @@ def official(settings: RunSettings, test: Sequence[str], out: Path) -> dict[str,
     benchmark = list(to_first_error(benchmark)) if settings.to_first_error else benchmark
     if {trace.source for trace in benchmark} != {f"processbench/{name}" for name in SUBSETS}:
         raise InputError(f"--test must be the four subsets of ProcessBench: {', '.join(SUBSETS)}")
-    traces: Sequence[Trace] = [*training_traces(settings)[0], *benchmark]
+    given, own = training_traces(settings)
+    traces: Sequence[Trace] = [*given, *benchmark]
     tested = np.arange(len(traces)) >= len(traces) - len(benchmark)
     trains = apart_from(traces, tested)
     removed = np.sum(~trains & ~tested)
     logger.warning("Removed %d training traces whose problems are in ProcessBench.", removed)
+    extra = (np.arange(len(traces)) >= own)[trains | tested]
     traces, tested = among(traces, trains | tested), tested[trains | tested]
     labels, sources = (np.array([getattr(t, name) for t in traces]) for name in ("label", "source"))
     require_both_classes(labels[~tested], "the training data")
     parts = [tested & (sources == f"processbench/{name}") for name in SUBSETS]
 
     with claim(out, settings, records=digest(traces, bool(settings.checks))):
-        builder, results = Builder(settings, _NAMES, traces, np.zeros_like(tested), tested), {}
+        builder, results = Builder(settings, _NAMES, traces, extra, tested), {}
         for name in _NAMES:
             trained = builder.tuned(builder.fit(~tested, name), parts[0], settings.smoothing)
             subsets = [among(traces, part) for part in parts]
