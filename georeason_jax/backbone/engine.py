@@ -153,7 +153,7 @@ class JaxEngine:
                     source = np.zeros(len(pack.tokens), np.int32)
                     source[places[::-1]] = np.arange(len(places))[::-1]
                     predicting = targets._replace(
-                        source=weights.place(np.take(source, pack.targets.source))
+                        source=weights.place(source[np.asarray(pack.targets.source)])
                     )
             hidden, own, cache = self._run_block(
                 architecture,

@@ -20,7 +20,9 @@ ROUNDING = "hadamard128"  # In the folder's name. It must change whenever `make_
 
 def _checksum(paths: list[Path]) -> bytes:
     """Of every byte. It is about as fast as paging the files in, so each start can afford it."""
-    return " ".join(xxhash.xxh3_64_hexdigest(np.memmap(path, mode="r")) for path in paths).encode()
+    return " ".join(
+        xxhash.xxh3_64_hexdigest(np.memmap(path, mode="r").data) for path in paths
+    ).encode()
 
 
 class RoundedWeights:

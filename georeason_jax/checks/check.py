@@ -129,8 +129,10 @@ class Check(Part):
 def applying(checks: Sequence[C], trace: Trace) -> tuple[C, ...]:
     """The checks, or kinds of check, that judge this trace."""
     own = [check for check in checks if check.applies(trace)]
-    kinds = {check.kind for check in own}.difference(*(check.replaces(trace) for check in own))
-    return tuple(check for check in own if kinds >= {check.kind, *check.after})
+    kinds = {check.kind for check in own}
+    for check in own:
+        kinds -= set(check.replaces(trace))
+    return tuple(each for each in own if each.kind in kinds and kinds.issuperset(each.after))
 
 
 def as_read(checks: Sequence[C], trace: Trace) -> Trace:

@@ -13,6 +13,7 @@ from georeason_jax.readouts import (
     Numbers,
     Question,
     Reaction,
+    Readout,
     Spread,
 )
 
@@ -43,7 +44,7 @@ def ninths(blocks: int, *shares: float) -> list[int]:
 def review(blocks: int) -> Causes:
     """How the model would settle its doubt about each step, beside what it made of the step."""
     middle, last = ninths(blocks, 4.5, 5)
-    wide = [Mean(last), Mean(middle), Question(last), Branch(last)]
+    wide: list[Readout] = [Mean(last), Mean(middle), Question(last), Branch(last)]
     wide += [Reaction(middle, after=last), Doubt(last, after=last)]
     numbers = Numbers(after=last).key
     narrow = (

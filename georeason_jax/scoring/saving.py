@@ -66,7 +66,7 @@ class Trained:
     def has_seen(self, traces: Iterable[Trace]) -> np.ndarray:
         """`(traces,)`: true where fitting or tuning saw the problem."""
         keys = [(trace.problem_key, former_problem_key(trace)) for trace in traces]
-        return np.isin(np.reshape(keys, (-1, 2)), self.seen).any(axis=1)
+        return np.logical_or(*np.isin(np.reshape(keys, (-1, 2)), self.seen).T)
 
 
 def check_free(folder: Path) -> None:
