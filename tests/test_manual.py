@@ -20,11 +20,10 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
 
 
-def readme_command(name):
+def readme_command(name, which=0):
     lines = re.split(r"\n| && ", "".join(blocks("README.md", "bash")))
     commands = [shlex.split(line, comments=True) for line in lines]
-    [words] = [words for words in commands if words[:2] == ["georeason", name]]
-    return words[1:]
+    return [words[1:] for words in commands if words[:2] == ["georeason", name]][which]
 
 
 def test_the_readme_s_quick_start(tmp_path, monkeypatch, capsys):
@@ -41,6 +40,16 @@ def test_the_readme_s_examples_get_the_right_verdicts(monkeypatch, capsys):
     lines = read_lines(capsys.readouterr().out)
     assert [line["first_error"] for line in lines] == [2, None, 1, 1]
     assert [line["p_answer_correct"] > 0.5 for line in lines] == [False, True, False, False]
+    assert "72 - 25 is 47, not 57" in [finding["reason"] for finding in lines[3]["findings"]]
+
+
+@pytest.mark.large
+def test_the_readme_s_grounded_example_marks_the_invented_price(monkeypatch, capsys):
+    monkeypatch.chdir(ROOT)
+    assert cli(*readme_command("score", 1)) == 0
+    [marked] = re.findall("«(.*?)»", printed := capsys.readouterr().out)
+    assert "12 euros" in marked
+    assert "costs 7 euros" in printed
 
 
 @pytest.mark.large

@@ -17,6 +17,7 @@ from georeason_jax.detectors.hazard import Hazard
 from georeason_jax.detectors.heads import probabilities
 from georeason_jax.text.finals import matches
 
+_LIKELY = 0.75  # An error that was found is let off only on good evidence.
 _SECOND_THOUGHT = re.compile(
     r"(?im)(?:^|[.!?]\s)\W{0,4}(?:but |no,? |oh,? )?"
     r"(?:wait|oops|hm+|hold on|actually|sorry|correction)[,.:!]"
@@ -75,4 +76,4 @@ def _mended(trace: Trace, chance: float) -> int:
     """The index of the last step that takes something back, if the answer ends right."""
     known = matches(trace.reference, trace.text) if trace.reference else None
     doubts = [index for index, step in enumerate(trace.steps) if _SECOND_THOUGHT.search(step)]
-    return max(doubts, default=0) if (chance >= 0.5 if known is None else known) else 0
+    return max(doubts, default=0) if (chance >= _LIKELY if known is None else known) else 0
