@@ -160,7 +160,7 @@ def test_anything_else_runs_through_torch_and_says_so(tmp_path, caplog, family, 
     )
     assert backbone.jax_engine is None
     assert caplog.text.count("so PyTorch runs it") == 1
-    with pytest.raises(InputError, match=r"LLM-Check\) needs the JAX decoder"):
+    with pytest.raises(InputError, match="attention@1 needs the JAX decoder"):
         backbone.extract(TRACES, ["attention@1"])
 
 
