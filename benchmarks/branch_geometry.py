@@ -45,7 +45,7 @@ for fold in range(5):
         fit = fit_hazard(both.take(known), [design], causal=True)
         hazard = replace(fit.hazard, stepwise=True)
         limit = best_threshold(
-            hazard.scores_from(fit.logits, tuning), tuning.labels, settings.smoothing
+            hazard.scores_from(fit.blind(tuning), tuning), tuning.labels, settings.smoothing
         )
         outcomes[name].append(run_test(Classifier(hazard, limit), both.take(roles.test)))
 for name, each in outcomes.items():

@@ -144,8 +144,6 @@ class JaxEngine:
         predicting = targets
         hidden, cos_sin = weights.embed(pack.tokens, pack.positions)
         for index, window in enumerate(architecture.windows[: self.depth(needs)]):
-            if needs.after_block and index:
-                needs.after_block(1 / self.depth(needs))
             if index == needs.skim:
                 layout = weights.place(late.layout)
                 if (places := late.places) is not None:
@@ -170,6 +168,8 @@ class JaxEngine:
                 kept[index + 1], attention[index + 1] = hidden, own
             if index % 2 and jax.default_backend() == "cpu":
                 hidden.block_until_ready()  # Or every block's buffers would queue up in memory.
+            if needs.after_block:
+                needs.after_block(1 / self.depth(needs))
         head = JaxHead(weights, hidden, predicting) if needs.logits else None
         return TokenStates(kept, slots, targets, attention, head)
 

@@ -97,7 +97,9 @@ def evaluate_folds(
         raise InputError(f"{run} is unfinished; repeat its `georeason train` command")
     if not (run / MODEL_LABELLED).exists():
         return _report(tests, states, supply, draws, out)
-    (verdicts, seen), labels = read_verdicts(run), states.data.labels
+    # The teacher also marked any extra data, which comes last and which `eval` does not read.
+    labels = states.data.labels
+    verdicts, seen = (each[: len(labels)] for each in read_verdicts(run))
     taught = replace(states, data=replace(states.data, labels=verdicts))
     agreement = _report(tests, taught, supply, draws, out / "agreement")
     del agreement["folder"]

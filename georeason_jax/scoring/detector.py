@@ -158,6 +158,8 @@ class Detector:
             if pause:
                 pause()
 
+        if encoded:
+            advance(0)
         for group, wanted in alike({index: plans[index] for index in encoded}):
             indices = list(group)
             for place, columns in backbone.run([encoded[i] for i in indices], wanted, advance):

@@ -85,6 +85,15 @@ def test_it_works_on_exported_states(run, other_model, tmp_path):
     assert report["agreement"]["detectors"]["hazard_causal"]["f1"] > 0.9
 
 
+def test_a_run_with_extra_data_is_evaluated_again_to_the_same_result(run, other_model, tmp_path):
+    extra = write_traces(tmp_path / "extra.jsonl", [replace(t, id=f"x{t.id}") for t in TRACES[:9]])
+    more = "--extra-data", extra, "--detectors", "hazard_causal"
+    first = distil(TRACES[9:], tmp_path, run, other_model, *more)
+    assert cli("eval", "--run", tmp_path / "run", "--out", tmp_path / "again") == 0
+    again = json.loads((tmp_path / "again" / "metrics.json").read_text())
+    assert again["agreement"]["detectors"] == first["agreement"]["detectors"]
+
+
 def test_labels_and_outcomes_win_and_nothing_after_the_first_error_counts():
     labels = [Label.UNKNOWN, Label.UNKNOWN, Label.CLEAN, 2, Label.SOMEWHERE]
     data = StepData.of([{"x": np.zeros((4, 1))}] * 5, labels)

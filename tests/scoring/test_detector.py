@@ -2,6 +2,7 @@ import json
 import multiprocessing
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import Context
 from types import SimpleNamespace
 
 import numpy as np
@@ -9,6 +10,7 @@ import pytest
 import support
 
 from georeason_jax import Detector, InputError, Trace
+from georeason_jax.core.runtime import between_blocks, on_tokens
 from georeason_jax.states.extraction import extract
 
 TRACES = support.marked_traces(40, seed=1)
@@ -198,3 +200,20 @@ def test_a_damaged_description_names_the_cause(detector, tmp_path, change, messa
     (tmp_path / "detector.json").write_text(json.dumps(description))
     with pytest.raises(InputError, match=message):
         Detector.load(tmp_path)
+
+
+def test_another_job_may_run_between_blocks_and_progress_counts_tokens(run):
+    detector, traces = Detector.load(run), support.marked_traces(12, seed=5)
+    expected = [result.p_error for result in detector.score_traces(traces)]
+    inner, reports, context = [], [], Context()
+    context.run(on_tokens.set, lambda done, total: reports.append(done / total))
+    context.run(
+        between_blocks.set, lambda: inner.extend(Context().run(detector.score_traces, traces[:1]))
+    )
+    outer = context.run(detector.score_traces, traces)
+    assert [result.p_error for result in outer] == pytest.approx(expected, abs=1e-4)
+    assert [result.p_error for result in inner] == pytest.approx(
+        [expected[0]] * len(reports), abs=1e-4
+    )
+    assert reports == sorted(reports)
+    assert reports[0] == 0 < 0.99 < reports[-1]

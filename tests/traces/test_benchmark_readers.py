@@ -233,6 +233,12 @@ def test_agentprocessbench_has_a_step_for_each_turn():
     assert (trace.wrong_steps, trace.first_error) == ((False, True, False), 1)
 
 
+def test_an_answer_without_a_box_has_no_outcome():
+    answers = [{"steps": ["It is Evelyn."], "prm": [0.1], "final": None, "correct": False}]
+    trace = trace_from_record({"problem": "Who?", "in_processbench": False, "answers": answers})
+    assert (trace.answer_correct, trace.label) == (None, Label.UNKNOWN)
+
+
 def test_a_reward_model_labels_steps_only_where_the_outcome_agrees(save):
     cases = [(True, 0.9), (True, 0.1), (False, 0.9), (False, 0.1)]
     answers = [{"steps": ["a", "b"], "prm": [1, p], "correct": right} for right, p in cases]

@@ -103,7 +103,8 @@ def read_math_candidates(fields: Fields, reading: Reading) -> list[Trace]:
     traces = []
     for number, answer in enumerate(map(Fields, fields.items("answers")), 1):
         # The file marks every answer without a box as wrong, though most of those are right.
-        right = _outcome(answer, "correct", reading) if answer.filled("final") else None
+        unboxed = "final" in answer and not answer.filled("final")
+        right = None if unboxed else _outcome(answer, "correct", reading)
         trace = Trace(fields.text("problem"), answer.texts("steps"), answer_correct=right)
         if right is not None and answer.filled("prm"):
             scores = answer.items("prm")
