@@ -1,7 +1,7 @@
 """What a check is: when it applies, what it reads, how it is fitted and what it may say."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, is_dataclass
 from operator import attrgetter
 from typing import ClassVar, NamedTuple, Self, TypeVar
 
@@ -106,8 +106,13 @@ class Check(Part):
         return []
 
     @classmethod
+    def needs_fitting(cls) -> bool:
+        """One with no fields has nothing to learn."""
+        return is_dataclass(cls) and bool(fields(cls))
+
+    @classmethod
     def fit(cls, data: StepData, course: Course) -> Self:
-        return cls()
+        raise NotImplementedError
 
     @property
     def columns(self) -> list[str]:

@@ -83,7 +83,7 @@ class Builder:
             return found.hazard.scores_from(found.blind(some), some)
 
         course = replace(self._course, risks=blind, columns=classifier.columns)
-        further = [kind for kind in self.kinds[1:] if not (brief and kind.reads(course))]
+        further = [kind for kind in self.kinds[1:] if not (brief and kind.needs_fitting())]
         return fit_checks(trained, further, traces, course, self.supply, extra)
 
     def tuned(self, trained: Trained, on: np.ndarray, smoothing: float = 0.0) -> Trained:

@@ -84,10 +84,13 @@ def fit_checks(
     """Adds these kinds of check to a detector, each fitted on the traces that suit it."""
     kinds = [*(type(check) for check in trained.checks), *new]
     for kind in new:
+        if not kind.needs_fitting():
+            trained = trained.with_check(kind())
+            continue
         columns = [*kind.reads(course), *course.columns * bool(kind.after)]
-        if columns and not (data := lesson(kind, kinds, traces, columns, supply, extra)):
+        if not (data := lesson(kind, kinds, traces, columns, supply, extra)):
             raise InputError(f"no trace has the labels that the check `{kind.kind}` learns from")
-        trained = trained.with_check(kind.fit(data, course) if columns else kind())  # type: ignore[arg-type]
+        trained = trained.with_check(kind.fit(data, course))
     return replace(trained, seen=np.union1d(trained.seen, [trace.problem_key for trace in traces]))
 
 

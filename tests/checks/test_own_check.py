@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pytest
 from support import QUICK, cli, marked_traces, write_traces
 
 from georeason_jax import Detector
@@ -32,14 +33,21 @@ class Manners(StepCheck, kind="rude"):
         return word.span(), f"'{word[0]}' is not polite."
 
 
-def test_it_trains_saves_loads_and_scores_beside_the_reasoning(tiny_model, tmp_path):
+class Wording(Manners, kind="rude_words"):
+    @classmethod
+    def design(cls, course):
+        return ((Shape(TEXT, 10.0),),)  # It reads no state at all.
+
+
+@pytest.mark.parametrize("kind", ["rude", "rude_words"])
+def test_it_trains_saves_loads_and_scores_beside_the_reasoning(tiny_model, tmp_path, kind):
     traces = []
     for number, trace in enumerate(marked_traces(100)):
         marks = [number % 3 == 0 and index == 0 for index in range(len(trace.steps))]
         steps = ["Now, silly, " * rude + s for rude, s in zip(marks, trace.steps, strict=True)]
         traces.append(replace(trace, steps=steps, wrong_steps=marks))
     words = ["--data", write_traces(tmp_path / "data.jsonl", traces), "--model", tiny_model]
-    words += ["--layout", "review", "--to-first-error", "--detectors", "hazard", "--checks", "rude"]
+    words += ["--layout", "review", "--to-first-error", "--detectors", "hazard", "--checks", kind]
     assert cli("train", *words, "--out", tmp_path / "run", *QUICK) == 0
     Detector.load(tmp_path / "run").save(tmp_path / "saved")
 
@@ -48,11 +56,11 @@ def test_it_trains_saves_loads_and_scores_beside_the_reasoning(tiny_model, tmp_p
     text = "\n\n".join([trace.steps[0], f"How daft: {trace.steps[1]}", *trace.steps[2:]])
     result = detector.score(trace.prompt, text)
     found = {each.kind: each for each in result.findings}
-    assert (found["rude"].step, found["reasoning"].step, result.first_error) == (1, 2, 1)
-    assert text[slice(*found["rude"].span)] == "daft"
-    assert found["rude"].reason == "'daft' is not polite."
+    assert (found[kind].step, found["reasoning"].step, result.first_error) == (1, 2, 1)
+    assert text[slice(*found[kind].span)] == "daft"
+    assert found[kind].reason == "'daft' is not polite."
     assert detector.score(trace.prompt, trace.steps).first_error == 2
 
     default = Detector.load().trained
-    assert "rude" not in [check.kind for check in default.checks]
+    assert kind not in [check.kind for check in default.checks]
     assert type(default.classifier.head.causes[0][-1]).__module__ == Evidence.__module__
