@@ -107,18 +107,10 @@ class JaxEngine:
         )
 
     def run(self, pack: Pack, needs: Needs) -> TokenStates:
-        rows, kept = pack.rectangle, kept_tokens(pack, needs.numbers)
-        layout: Sight
-        if rows and self._cudnn and np.shape(rows.ends)[1] <= _LONGEST_MASK:
-            ends = np.asarray(rows.ends)
-            layout, late = rows, Late(rows._replace(ends=hiding(ends, kept.reshape(ends.shape))))
-        else:
+        layout: Sight | None = pack.rectangle
+        if not (layout and self._cudnn and np.shape(layout.ends)[1] <= _LONGEST_MASK):
             layout = plan_tiles(pack.ends, pack.positions, len(pack.tokens))
-            # An accelerator keeps its one shape, and a CPU saves the work.
-            places, ends = (None, hiding(pack.ends, kept)) if rows else gathered(pack, kept)
-            late = Late(
-                plan_tiles(ends, pack.positions[... if rows else places], len(ends)), places
-            )
+        late = _late(pack, layout, needs.numbers) if needs.skim else None
         return self.forward(next(self._next_replica), needs, pack, layout, late)
 
     def gather(self, results: Any) -> Any:
@@ -134,7 +126,7 @@ class JaxEngine:
         needs: Needs,
         pack: Pack,
         layout: Sight,
-        late: Late,
+        late: Late | None,
         caches: list[Cache] | None = None,
     ) -> TokenStates:
         """Stops at the deepest block that is needed. Updates `caches` in place."""
@@ -144,7 +136,7 @@ class JaxEngine:
         predicting = targets
         hidden, cos_sin = weights.embed(pack.tokens, pack.positions)
         for index, window in enumerate(architecture.windows[: self.depth(needs)]):
-            if index == needs.skim:
+            if late and index == needs.skim:
                 layout = weights.place(late.layout)
                 if (places := late.places) is not None:
                     hidden, cos_sin = _take(hidden, cos_sin, places)
@@ -172,6 +164,18 @@ class JaxEngine:
                 needs.after_block(1 / self.depth(needs))
         head = JaxHead(weights, hidden, predicting) if needs.logits else None
         return TokenStates(kept, slots, targets, attention, head)
+
+
+def _late(pack: Pack, layout: Sight, numbers: np.ndarray) -> Late:
+    """An accelerator keeps its one shape and hides the other tokens. A CPU leaves them out."""
+    kept = kept_tokens(pack, numbers)
+    if isinstance(layout, Rectangle):
+        ends = np.asarray(layout.ends)
+        return Late(layout._replace(ends=hiding(ends, kept.reshape(ends.shape))))
+    if pack.rectangle:
+        return Late(plan_tiles(hiding(pack.ends, kept), pack.positions, len(kept)))
+    places, ends = gathered(pack, kept)
+    return Late(plan_tiles(ends, pack.positions[places], len(ends)), places)
 
 
 @jax.jit

@@ -45,6 +45,11 @@ class Encoded:
         return iter((self.tokens, self.spans))
 
     @property
+    def characters(self) -> np.ndarray:
+        """The `OFFSETS` column, whose first row stands for the prompt."""
+        return np.pad(self.offsets, [(1, 0), (0, 0)])
+
+    @property
     def counts(self) -> np.ndarray:
         """The `tokens` column."""
         return np.diff(self.spans, axis=1).astype(np.float32)

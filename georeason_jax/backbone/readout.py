@@ -24,7 +24,7 @@ def trace_rows(
     """One trace's part of a pack's readouts. Rows for tokens come with their `OFFSETS`."""
     columns = {each.key: values[each.key][slots[each.rows]] for each in readouts}
     if any(each.per_token for each in readouts):
-        columns[OFFSETS] = np.pad(trace.offsets, [(1, 0), (0, 0)])
+        columns[OFFSETS] = trace.characters
     return columns
 
 

@@ -89,7 +89,7 @@ class Reader:
         rows[EACH_TOKEN] -= start
         return {each.key: values[each.key][rows[each.rows]] for each in self._readouts}
 
-    def _claim(self, pack: Pack, start: int, size: int) -> tuple[Tiles, Late]:
+    def _claim(self, pack: Pack, start: int, size: int) -> tuple[Tiles, Late | None]:
         """Finds `size` places for the pack's tokens from `start`, and what they can see."""
         arena, kept = self._arena, self._places[:start]
         if arena.writer is not self:
@@ -102,11 +102,13 @@ class Reader:
         positions[new] = _part(pack.positions, start, size)
         self._places = np.concatenate([kept, new[: len(pack.paths[0]) - start]])
         arena.used = int(self._places[-1]) + 1
+        tiles = plan_tiles(ends, positions, size, at)
+        if not self._needs.skim:
+            return tiles, None
         skimmed, own = np.zeros(capacity, bool), pack.paths[0][start:]
         self._skimmed = np.r_[self._skimmed[:start], kept_tokens(pack, self._needs.numbers)[own]]
         skimmed[self._places] = self._skimmed
-        late = Late(plan_tiles(hiding(ends, skimmed), positions, size, at))
-        return plan_tiles(ends, positions, size, at), late
+        return tiles, Late(plan_tiles(hiding(ends, skimmed), positions, size, at))
 
 
 def _part(values: object, start: int, size: int, fill: int = 0) -> np.ndarray:

@@ -54,9 +54,8 @@ class Reasoning(Check, kind="reasoning"):
     def _opinion(self, one: StepData, scores: Scores) -> Opinion:
         threshold, is_hazard = self.classifier.threshold, isinstance(self.classifier.head, Hazard)
         right = _ends_right(one.traces[0]) if is_hazard else None
-        if (
-            right is not None
-        ):  # A wrong final answer proves an error, and a right one speaks against.
+        # A wrong final answer proves an error, and a right one speaks against one.
+        if right is not None:
             odds = logit(scores.peaks()) + np.log(_LUCKY) if right else logit(np.ones(1))
             scores = given_any_error(scores, probabilities(odds))
         [first] = (

@@ -7,7 +7,7 @@ import numpy as np
 
 from georeason_jax.checks.check import Check, Course, Earlier, Opinion, Remark, by_trace
 from georeason_jax.core.data import StepData, of_the_model
-from georeason_jax.core.trace import Label, Span, Trace
+from georeason_jax.core.trace import Label, Span, Trace, touches
 from georeason_jax.detectors.crossfit import fit_hazard
 from georeason_jax.detectors.evidence import Causes, columns_of
 from georeason_jax.detectors.hazard import Hazard
@@ -20,10 +20,7 @@ from georeason_jax.metrics.thresholds import flagging_threshold
 def step_marks(trace: Trace) -> np.ndarray:
     """`(steps,)`: 1 where a step is wrong, 0 where it is right, and NaN where nobody said."""
     if trace.wrong_spans is not None:
-        wrong, steps = trace.wrong_spans, trace.text_and_spans()[1]
-        return np.array(
-            [any(a < stop and start < b for a, b in wrong) for start, stop in steps], "f"
-        )
+        return np.array([touches(s, trace.wrong_spans) for s in trace.text_and_spans()[1]], "f")
     if trace.wrong_steps is not None:
         return np.array(trace.wrong_steps, "f")
     index = np.arange(len(trace.steps))

@@ -14,6 +14,7 @@ from georeason_jax.detectors.crossfit import fit_hazard
 from georeason_jax.detectors.evidence import States
 from georeason_jax.detectors.hazard import Hazard
 from georeason_jax.detectors.heads import with_column
+from georeason_jax.metrics.scores import starts
 
 _RIGHT_KEPT = 0.15  # The share of right tokens that are trained on. Nearly all tokens are right.
 _WINDOW = 5  # Tokens over which scores are averaged, since a fault shows a little after its word.
@@ -23,7 +24,7 @@ _WORD = re.compile(r"\w+(?:[.,:'\u2019-]\w+)*%?")
 
 def _as_tokens(data: StepData) -> StepData:
     """With each token as a step."""
-    counts = np.add.reduceat(data.matrix(TOKENS)[:, 0], np.cumsum(data.lengths) - data.lengths)
+    counts = np.add.reduceat(data.matrix(TOKENS)[:, 0], starts(data.lengths))
     return replace(data, lengths=counts.astype(int))
 
 
@@ -45,9 +46,9 @@ def fit_words(data: StepData, column: str, seed: int) -> tuple[Hazard, list[np.n
 def _token_marks(one: StepData) -> np.ndarray:
     [trace] = one.traces
     steps = zip(token_places(one), trace.text_and_spans()[1], strict=True)
-    starts, stops = np.concatenate([places + start for places, (start, _) in steps]).T[..., None]
+    firsts, stops = np.concatenate([places + start for places, (start, _) in steps]).T[..., None]
     left, right = np.reshape(trace.wrong_spans or (), (-1, 2)).T
-    return ((left < stops) & (starts < right)).any(axis=1).astype(np.float32)
+    return ((left < stops) & (firsts < right)).any(axis=1).astype(np.float32)
 
 
 def _smoothed(one: StepData, logits: np.ndarray) -> Iterator[np.ndarray]:

@@ -12,7 +12,6 @@ from typing import Any
 import jax
 import numpy as np
 
-from georeason_jax.checks.check import columns_of_checks
 from georeason_jax.commands import folder as run_folder
 from georeason_jax.commands.arguments import DataSettings
 from georeason_jax.commands.distil import MODEL_LABELLED, read_verdicts
@@ -139,7 +138,7 @@ def evaluate(
     read = states_for(detectors[0].origin, settings)
     states = read(traces, sorted({c for t in filter(_is_plain, detectors) for c in t.columns}))
     plans = (Plan.of(t, trace) for t in detectors if not _is_plain(t) for trace in states.traces)
-    wanted = ((plan.read, columns_of_checks(plan.checks)) for plan in plans)
+    wanted = (plan.wanted for plan in plans)
     supply = prefetched(lambda some, columns: read(some, columns).data, wanted)
     if jax.process_index():
         return None

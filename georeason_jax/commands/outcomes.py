@@ -13,7 +13,7 @@ from georeason_jax.commands.inputs import load_traces, supply_for, unseen
 from georeason_jax.commands.scorecards import Pairs, answer_table
 from georeason_jax.commands.select import Candidate, accuracies, question_key
 from georeason_jax.commands.study import among, course_of, cross_validated, fit_checks
-from georeason_jax.core.trace import Label, Trace
+from georeason_jax.core.trace import Label
 from georeason_jax.detectors.roles import require_both_classes
 from georeason_jax.report.tables import Table
 from georeason_jax.scoring.saving import Trained, check_free, save_trained
@@ -25,7 +25,9 @@ def learn_outcomes(trained: Trained, settings: DataSettings, out: Path) -> list[
     Problems that the detector trained on are left out, since their step risks are too good.
     """
     check_free(out)
-    traces = unseen(list(map(_with_outcome, load_traces(settings))), trained)[0]
+    # A reference would give the outcome away.
+    marked = [replace(t, answer_correct=t.outcome, reference=None) for t in load_traces(settings)]
+    traces = unseen(marked, trained)[0]
     labels = np.where(
         [bool(trace.answer_correct) for trace in traces], Label.CLEAN, Label.SOMEWHERE
     )
@@ -38,14 +40,6 @@ def learn_outcomes(trained: Trained, settings: DataSettings, out: Path) -> list[
     save_trained(fit(np.ones(len(traces), bool)), out)
     pairs = list(zip(traces, cross_validated(fit, traces, supply, settings.seed), strict=True))
     return [answer_table(pairs, "Five folds by problem."), *_picks(pairs)]
-
-
-def _with_outcome(trace: Trace) -> Trace:
-    """Without one, an answer is right only if it is clean. No reference may give it away."""
-    right = trace.answer_correct
-    if right is None and trace.label != Label.UNKNOWN:
-        right = trace.label == Label.CLEAN
-    return replace(trace, answer_correct=right, reference=None)
 
 
 def _picks(pairs: Pairs) -> Iterator[Table]:

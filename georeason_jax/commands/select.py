@@ -36,10 +36,7 @@ class Candidate(NamedTuple):
 
     @classmethod
     def of(cls, trace: Trace, score: float, kept: dict[str, Any]) -> "Candidate":
-        right = trace.answer_correct
-        if right is None and trace.label != Label.UNKNOWN:
-            right = trace.label == Label.CLEAN
-        return cls(trace.id, trace.text, score, right, kept)
+        return cls(trace.id, trace.text, score, trace.outcome, kept)
 
 
 def question_key(trace: Trace) -> bytes:

@@ -8,7 +8,6 @@ import numpy as np
 
 from georeason_jax.backbone import Backbone
 from georeason_jax.checks import Reasoning
-from georeason_jax.checks.check import columns_of_checks
 from georeason_jax.commands.arguments import DataSettings
 from georeason_jax.commands.inputs import (
     load_traces,
@@ -78,8 +77,7 @@ def calibrate(
     check_free(out)
     traces = unseen(load_traces(settings), trained)[0]
     require_both_classes(np.array([trace.label for trace in traces]), ", ".join(settings.data))
-    plans = (Plan.of(trained, trace) for trace in traces)
-    wanted = ((plan.read, columns_of_checks(plan.checks)) for plan in plans)
+    wanted = (Plan.of(trained, trace).wanted for trace in traces)
     supply = prefetched(supply_for(trained.origin, settings), wanted)
     kinds = [type(check) for check in trained.checks]
 

@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
 from numbers import Integral
@@ -133,6 +133,13 @@ class Trace:
         return int(Label.CLEAN if self.first_error is None else self.first_error)
 
     @property
+    def outcome(self) -> bool | None:
+        """Whether it ends right: by `answer_correct`, or else only if it is clean."""
+        if self.answer_correct is not None or self.label == Label.UNKNOWN:
+            return self.answer_correct
+        return self.label == Label.CLEAN
+
+    @property
     def characters(self) -> int:
         """How much text the model reads."""
         answer = max(sum(map(len, self.steps)), len(self.response or ""))
@@ -212,6 +219,11 @@ class Trace:
             spans.append((start, start + len(step)))
             cursor = start + len(step) + (len(SEPARATOR) if self.response is None else 0)
         return text, spans
+
+
+def touches(span: Span, others: Iterable[Span]) -> bool:
+    """Whether any of the others shares a character with the span."""
+    return any(start < span[1] and span[0] < stop for start, stop in others)
 
 
 def _covering(text: str, cursor: int, start: int, stop: int) -> int:

@@ -6,7 +6,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from georeason_jax.backbone.readout import Columns
-from georeason_jax.checks.check import columns_of_checks
 from georeason_jax.core.errors import InputError
 from georeason_jax.scoring.detector import Detector
 from georeason_jax.scoring.origins import check_origin
@@ -47,7 +46,7 @@ class StatesDetector(Detector):
     def _read(self, plans: Mapping[int, Plan]) -> Iterator[tuple[int, Columns | InputError]]:
         width = self.trained.origin.width
         for index, plan in plans.items():
-            trace, wanted = plan.read, columns_of_checks(plan.checks)
+            trace, wanted = plan.wanted
             try:
                 columns = self._reader(trace)
                 if set(wanted) - set(columns) or columns[wanted[0]].shape[1] != width:

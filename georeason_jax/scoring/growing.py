@@ -42,7 +42,8 @@ class Stream:
 
         Args:
             step: Its text, without the blank line after it.
-            last: Whether the answer ends here, so that it can be judged as a whole.
+            last: Whether the answer ends here. Only then may a later step, or a reference's final
+                answer, change the verdict.
         """
         trace = replace(self._asked, steps=[*self._steps, step])
         if self._reader is None:
@@ -61,7 +62,7 @@ class Stream:
             self._columns = {name: np.vstack([old, rows[name]]) for name, old in before.items()}
             self._read += 1
         self._steps.append(step)
-        known = {TOKENS: encoded.counts, OFFSETS: np.pad(encoded.offsets, [(1, 0), (0, 0)])}
+        known = {TOKENS: encoded.counts, OFFSETS: encoded.characters}
         plan = Plan(trace, self._checks, read)
         if not last:  # It has no final answer yet to compare with a reference.
             trace, read = (replace(each, reference=None) for each in (trace, read))

@@ -35,6 +35,11 @@ class Plan(NamedTuple):
         checks = applying(trained.checks, trace)
         return cls(trace, checks, as_read(checks, trace))
 
+    @property
+    def wanted(self) -> tuple[Trace, list[str]]:
+        """What the model must read for it, and the readouts to take."""
+        return self.read, columns_of_checks(self.checks)
+
 
 def alike(plans: Mapping[int, Plan]) -> Iterator[tuple[dict[int, Plan], list[str]]]:
     """The plans in groups that have the same checks, with the readouts that those need."""

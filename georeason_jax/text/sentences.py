@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from georeason_jax.core.trace import MAX_STEPS, Trace
+from georeason_jax.core.trace import MAX_STEPS, Trace, touches
 from georeason_jax.text.steps import split_steps
 
 
@@ -24,8 +24,6 @@ def by_sentence(trace: Trace) -> Trace:
     marks = trace.wrong_steps and [trace.wrong_steps[index] for index in owners]
     first = owners.index(trace.label) if trace.label >= 0 else trace.first_error
     if trace.wrong_spans:
-        marks = [
-            any(a < stop and start < b for a, b in trace.wrong_spans) for _, start, stop in parts
-        ]
+        marks = [touches((start, stop), trace.wrong_spans) for _, start, stop in parts]
         first = marks.index(True) if any(marks) else first
     return replace(trace, steps=steps, response=text, wrong_steps=marks, first_error=first)
